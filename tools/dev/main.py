@@ -1,0 +1,51 @@
+"""./dev: sets up, builds and runs attnkit from a checkout."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from builds import build_release
+
+
+def attnkit(arguments: list[str]) -> NoReturn:
+    """ARGS...: run the command-line tool"""
+    program = build_release("attnkit_cli") / "tools/cli/attnkit"
+    os.execv(program, [program, *arguments])
+
+
+def bench(arguments: list[str]) -> NoReturn:
+    """ARGS...: run the Google Benchmark suite"""
+    program = build_release("attnkit_bench") / "bench/attnkit_bench"
+    os.execv(program, [program, *arguments])
+
+
+COMMANDS: list[Callable[[list[str]], None]] = [
+    attnkit,
+    bench,
+]
+
+
+def main() -> int:
+    commands = {command.__name__: command for command in COMMANDS}
+    name, *arguments = sys.argv[1:] or [""]
+    if name not in commands:
+        asked = name in ("-h", "--help")
+        usage = "\n".join(f"./dev {key} {command.__doc__}" for key, command in commands.items())
+        print(usage, file=sys.stdout if asked else sys.stderr)
+        return 0 if asked else 2
+    try:
+        commands[name](arguments)
+    except subprocess.CalledProcessError as error:
+        print(f"dev: {error.cmd[0]} failed with status {error.returncode}", file=sys.stderr)
+        return error.returncode
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
