@@ -100,9 +100,8 @@ PYTHON = Environment(
         "libopenblas==0.3.34",
         "matplotlib-base 3.10.*",
         "pytest==9.1.1",
-        "mypy==2.3.0",
     ),
-    pip=("onnx==1.23.2", "onnxruntime==1.32.0"),
+    pip=("mypy==2.3.0", "onnx==1.23.2", "onnxruntime==1.32.0"),
 )
 CLANG = Environment(
     "clang", ("clangxx==21.1.8", "clang-tools==21.1.8", "compiler-rt==21.1.8", "ruff==0.16.9")
