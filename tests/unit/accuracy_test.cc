@@ -1,0 +1,83 @@
+// Relative L2 error against f64. The Python tests compare it with PyTorch's on the same input.
+#include "support/attention_case.h"
+#include "support/workloads.h"
+
+namespace attnkit::test {
+namespace {
+
+void check_error(const AttentionCase& call, double limit) {
+  INFO(call.describe());
+  const Tensor expected = call.run(reference(), DType::f32).out;
+  for_each_context(kernel_subjects(), [&](const Context& context) {
+    CHECK(relative_l2_error(call.run(context, DType::f32).out, expected) <= limit);
+  });
+}
+
+TEST_CASE("accuracy: every exact operation is within 1e-6") {
+  for (const Workload& workload : workloads()) {
+    if (workload.name.ends_with("fast")) continue;
+    CAPTURE(workload.name);
+    const Tensor expected = workload.run(reference());
+    for_each_context(kernel_subjects(), [&](const Context& context) {
+      CHECK(relative_l2_error(workload.run(context), expected) <= 1e-6);
+    });
+  }
+}
+
+TEST_CASE("accuracy: half-precision inputs with an f32 output lose nothing more") {
+  Random random(1);
+  for (const DType type : kFloatTypes) {
+    check_error(plain_attention(random, {.q_len = 70, .kv_len = 300, .dim = 64}, type), 1e-6);
+  }
+}
+
+TEST_CASE("accuracy: error does not build up over many keys") {
+  Random random(2);
+  for (const Index q_len : {1, 33}) {
+    AttentionCase call = plain_attention(random, {.q_len = q_len, .kv_len = rounds(50'000)});
+    call.v.generate([&](const Dims&) { return 3 + random.normal(); });
+    check_error(call, 1e-6);
+  }
+}
+
+TEST_CASE("accuracy: precision fast is within 1e-3") {
+  Random random(3);
+  for (const bool causal : {false, true}) {
+    const Index length = 140 + rounds(260);
+    AttentionCase call =
+        plain_attention(random, {.q_len = length, .kv_len = length, .dim = causal ? 64 : 128});
+    call.options.plain = {.causal = causal, .precision = Precision::fast};
+    check_error(call, 1e-3);
+
+    const auto magnify = [](const Tensor& part, float factor) {
+      Values values = part.values();
+      for (float& value : values) value *= factor;
+      part.assign(values);
+    };
+    INFO("with a few channels 20 times larger than the rest");
+    for (const Tensor& tensor : {call.v, call.k, call.q}) {
+      for (const Index channel : {3, 17, 40}) magnify(tensor.select(3, channel), 20);
+      check_error(call, 1e-3);
+    }
+  }
+}
+
+TEST_CASE("accuracy: precision fast cannot overflow, whatever the magnitudes") {
+  Random random(4);
+  AttentionCase call = plain_attention(random, {.q_len = 140, .kv_len = 260, .dim = 64});
+  call.options.plain.precision = Precision::fast;
+  for (const float size : {1e-18F, 1.0F, 1e18F}) {
+    CAPTURE(size);
+    call.q.fill(1 / size);
+    call.k.fill(-size);
+    call.v.fill(size);
+    check_error(call, 1e-3);
+    call.q.assign(random.values(element_count(call.q.shape), 1 / size));
+    call.k.assign(random.values(element_count(call.k.shape), size));
+    call.v.assign(random.values(element_count(call.v.shape), size));
+    check_error(call, 1e-3);
+  }
+}
+
+}  // namespace
+}  // namespace attnkit::test

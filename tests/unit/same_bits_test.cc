@@ -1,0 +1,144 @@
+// On one target, no result depends on the threads or on the rest of the batch.
+#include "support/attention_case.h"
+#include "support/workloads.h"
+
+namespace attnkit::test {
+namespace {
+
+using RowWise = std::function<void(const Tensor& x, const Tensor& out)>;
+
+// Parts of the first axis, taken alone, must give the bits that they get in the whole.
+void check_parts(const Tensor& x, const Dims& out_shape, const RowWise& call) {
+  const Tensor whole(out_shape, x.dtype);
+  call(x, whole);
+  const Index rows = x.shape[0];
+  for (const Index count : {1, 2, 5, 8, 13, 33}) {
+    CAPTURE(count);
+    if (count >= rows) break;
+    const Index first = (rows - count) * 2 / 3;
+    const Tensor expected = whole.slice(0, first, first + count);
+    const Tensor part(expected.shape, x.dtype);
+    call(x.slice(0, first, first + count), part);
+    CHECK_SAME_BITS(part, expected);
+  }
+}
+
+TEST_CASE("same bits: on 1, 2, 7 and 64 threads, and in any order of tasks") {
+  for_each_workload([](const Subject& subject, const Workload& workload) {
+    const Tensor expected = workload.run(subject.context(1));
+    CHECK_SAME_BITS(workload.run(subject.context(2)), expected);
+    CHECK_SAME_BITS(workload.run(subject.context(7)), expected);
+    CHECK_SAME_BITS(workload.run(subject.serial_context(64)), expected);
+  });
+}
+
+TEST_CASE("same bits: attention on a sequence alone and among 63 others") {
+  Random random(1);
+  for (const DType type : {DType::f32, DType::bf16}) {
+    for (const auto& [q_len, kv_len] : {std::pair{1, 1100}, {37, 130}}) {
+      AttentionCase batch = plain_attention(
+          random, {.batch = 64, .heads = 2, .q_len = q_len, .kv_len = kv_len, .dim = 8}, type);
+      for (const Precision precision : {Precision::exact, Precision::fast}) {
+        batch.options.plain.precision = precision;
+        for_each_context(kernel_subjects(), [&](const Context& context) {
+          const AttentionResult all = batch.run(context);
+          const AttentionResult alone = batch.sequence(41).run(context);
+          CHECK_SAME_BITS(alone.out, all.out.slice(0, 41, 42));
+          CHECK_SAME_BITS(alone.lse, all.lse.slice(0, 41, 42));
+        });
+      }
+    }
+  }
+}
+
+TEST_CASE("same bits: attention on each sequence of random batches") {
+  for_each_seed(100, [](Random& random) {
+    AttentionCase batch = random_attention(random);
+    if (random.chance(30)) batch.options.plain.precision = Precision::fast;
+    INFO(batch.describe());
+    const Index b = random.between(0, batch.q.shape[0] - 1);
+    for_each_context(kernel_subjects(), [&](const Context& context) {
+      CHECK_SAME_BITS(batch.sequence(b).run(context).out,
+                      batch.run(context).out.slice(0, b, b + 1));
+    });
+  });
+}
+
+TEST_CASE("same bits: packed sequences of prefill and decode, together and alone") {
+  Random random(2);
+  const Indices q_starts = starts_of({1, 150, 3, 0, 40, 1});
+  const Indices kv_starts = starts_of({1300, 300, 700, 9, 40, 5});
+  for (const DType type : {DType::f32, DType::bf16}) {
+    const Tensor q = random.normals({q_starts.back(), 2, 32}, type);
+    const Tensor kv = random.normals({kv_starts.back(), 1, 32}, type);
+    for (const Precision precision : {Precision::exact, Precision::fast}) {
+      const AttentionOptions options = {
+          .causal = true, .align = Align::bottom_right, .precision = precision};
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        const Tensor together(q.shape, type);
+        attention_varlen(context, q, kv, kv, q_starts, kv_starts, together, options);
+        for (std::size_t b = 0; b + 1 < q_starts.size(); ++b) {
+          CAPTURE(b);
+          const Tensor keys = unpacked(kv, kv_starts[b], kv_starts[b + 1]);
+          const AttentionCase alone = {
+              unpacked(q, q_starts[b], q_starts[b + 1]), keys, keys, {.plain = options}};
+          CHECK_SAME_BITS(alone.run(context).out, unpacked(together, q_starts[b], q_starts[b + 1]));
+        }
+      });
+    }
+  }
+}
+
+TEST_CASE("same bits: rows of Linear, alone and among others") {
+  Random random(3);
+  for (const DType type : kFloatTypes) {
+    for (const DType weight_type : {DType::f32, DType::bf16}) {
+      const Tensor x = random.normals({64, 530}, type);
+      const Tensor weight = random.normals({37, 530}, weight_type);
+      const Tensor bias = random.normals({37});
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        check_parts(x, {64, 37}, Linear(context, {weight, bias}));
+      });
+    }
+  }
+}
+
+TEST_CASE("same bits: rows of softmax, alone and among others") {
+  Random random(4);
+  for (const Dims& shape : {Dims{64, 3}, Dims{64, 100}, Dims{20, 20'001}}) {
+    const Tensor by_row = random.normals(shape);
+    const Tensor by_column = by_row.swapped().contiguous(DType::f32).swapped();
+    for (const bool log : {false, true}) {
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        for (const Tensor& rows : {by_row, by_column}) {
+          INFO(describe(rows));
+          check_parts(rows, shape, [&](const Tensor& x, const Tensor& out) {
+            const Tensor like_x(x.dtype, x.shape, x.strides, Flush::end);
+            softmax(context, x, like_x, {.log = log});
+            out.assign(like_x.values());
+          });
+        }
+      });
+    }
+  }
+}
+
+TEST_CASE("same bits: sequences of SelfAttention, alone and among others") {
+  Random random(5);
+  for (const DType type : {DType::f32, DType::bf16}) {
+    const LayerTensors tensors(random, 40, type);
+    for (const Index seq : {1, 19}) {
+      const Tensor batch = random.normals({64, seq, 40}, type);
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        for (const Index heads : {1, 2}) {
+          const SelfAttention layer(context, tensors.get(), heads);
+          check_parts(batch, batch.shape,
+                      [&](const Tensor& x, const Tensor& out) { layer(x, out); });
+        }
+      });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace attnkit::test
