@@ -10,8 +10,8 @@ from environments import CPP, ROOT, locked, path_with, run
 BUILD = ROOT / "build"
 
 
-def build(name: str, options: dict[str, str | Path], targets: Sequence[str] = ()) -> Path:
-    """Configures build/`name` if its options changed, builds `targets` (or all), returns it."""
+def configure(name: str, options: dict[str, str | Path]) -> Path:
+    """Configures build/`name` if its options changed, and returns it."""
     folder = BUILD / name
     settings = {
         "CMAKE_CXX_COMPILER": CPP.tool("g++"),
@@ -27,7 +27,14 @@ def build(name: str, options: dict[str, str | Path], targets: Sequence[str] = ()
         if not stamp.exists() or stamp.read_text().splitlines() != arguments:
             run(cmake, "-S", ROOT, "-B", folder, "-GNinja", *arguments, env=env)
             stamp.write_text("\n".join(arguments))
-        run(cmake, "--build", folder, "--target", *(targets or ["all"]), env=env)
+    return folder
+
+
+def build(name: str, options: dict[str, str | Path], targets: Sequence[str] = ()) -> Path:
+    """Builds `targets` (or all) in build/`name`, and returns that folder."""
+    folder, cmake = configure(name, options), CPP.tool("cmake")
+    with locked(folder):
+        run(cmake, "--build", folder, "--target", *(targets or ["all"]), env=path_with(CPP))
     return folder
 
 

@@ -104,7 +104,7 @@ PYTHON = Environment(
     pip=("mypy==2.3.0", "onnx==1.23.2", "onnxruntime==1.32.0"),
 )
 CLANG = Environment(
-    "clang", ("clangxx==21.1.8", "clang-tools==21.1.8", "compiler-rt==21.1.8", "ruff==0.16.9")
+    "llvm", ("clangxx==22.1.0", "clang-tools==22.1.0", "compiler-rt==22.1.0", "ruff==0.16.9")
 )
 
 

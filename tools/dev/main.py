@@ -9,23 +9,25 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from builds import build_release
+from linting import lint
 
 
 def attnkit(arguments: list[str]) -> NoReturn:
     """ARGS...: run the command-line tool"""
     program = build_release("attnkit_cli") / "tools/cli/attnkit"
-    os.execv(program, [program, *arguments])
+    os.execl(program, program, *arguments)
 
 
 def bench(arguments: list[str]) -> NoReturn:
     """ARGS...: run the Google Benchmark suite"""
     program = build_release("attnkit_bench") / "bench/attnkit_bench"
-    os.execv(program, [program, *arguments])
+    os.execl(program, program, *arguments)
 
 
 COMMANDS: list[Callable[[list[str]], None]] = [
     attnkit,
     bench,
+    lint,
 ]
 
 
