@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from builds import build_release
 from linting import lint
+from python_package import python, wheel
 
 
 def attnkit(arguments: list[str]) -> NoReturn:
@@ -28,6 +29,8 @@ COMMANDS: list[Callable[[list[str]], None]] = [
     attnkit,
     bench,
     lint,
+    python,
+    wheel,
 ]
 
 
