@@ -49,14 +49,19 @@ void choose_alignment(Random& random, const AttentionShape& shape, OwnedOptions&
 
 }  // namespace
 
-AttentionOptions OwnedOptions::get(const std::optional<MutableView>& lse) const {
+AttentionOptions OwnedOptions::get() const {
   AttentionOptions options = plain;
   if (mask) options.mask = *mask;
   if (!offsets.empty()) options.align = std::span<const Index>(offsets);
   options.alibi_slopes = alibi_slopes;
   options.sinks = sinks;
   options.kv_lens = kv_lens;
-  options.lse = lse;
+  return options;
+}
+
+AttentionOptions OwnedOptions::writing_to(const Outputs& results) const {
+  AttentionOptions options = get();
+  if (results.size() > 1) options.lse = results[1];
   return options;
 }
 
@@ -102,7 +107,7 @@ AttentionResult AttentionCase::run(const Context& context, std::optional<DType> 
   shape[-1] = v.shape[-1];
   AttentionResult result = {Tensor(shape, type.value_or(q.dtype)),
                             Tensor(without_last_axis(shape))};
-  attention(context, q, k, v, result.out, options.get(result.lse));
+  attention(context, q, k, v, result.out, options.writing_to({result.out, result.lse}));
   return result;
 }
 
@@ -116,15 +121,11 @@ std::string AttentionCase::describe() const {
                 options.describe());
 }
 
-Tolerance attention_tolerance(std::initializer_list<DType> types, Precision precision) {
+Tolerance attention_tolerance(const std::vector<DType>& types, Precision precision) {
   const bool all_bf16 = std::ranges::all_of(types, [](DType type) { return type == DType::bf16; });
   // Rounding the weights moves their mean of values within ±3.5 by at most 3.5 * 2^-8.
   return {.absolute = precision == Precision::fast ? 5e-3 : 2e-5,
           .with_bf16_hardware = all_bf16 ? 3.5 * 0x1p-8 : 0};
-}
-
-Tolerance lse_tolerance(Precision precision) {
-  return {.absolute = precision == Precision::fast ? 5e-3 : 2e-5};
 }
 
 AttentionCase plain_attention(Random& random, const AttentionShape& shape, DType type) {
@@ -188,24 +189,28 @@ AttentionCase random_attention(Random& random) {
   return call;
 }
 
+std::vector<Output> random_outputs(Random& random, const Dims& shape, std::vector<DType> types,
+                                   Precision precision) {
+  types.push_back(random.chance(70) ? types.front() : random.float_type());
+  std::vector<Output> outputs = {
+      {random.output(shape, types.back()), attention_tolerance(types, precision)}};
+  if (random.chance(50)) {
+    outputs.push_back({random.output(without_last_axis(shape), DType::f32),
+                       attention_tolerance({DType::f32}, precision)});
+  }
+  return outputs;
+}
+
 void check_attention(const AttentionCase& call, Random& random) {
   INFO(call.describe());
   Dims shape = call.q.shape;
   shape[-1] = call.v.shape[-1];
-  const DType type = random.chance(70) ? call.q.dtype : random.float_type();
-  const Precision precision = call.options.plain.precision;
-  std::vector<Output> outputs = {
-      {random.output(shape, type),
-       attention_tolerance({call.q.dtype, call.k.dtype, call.v.dtype, type}, precision)}};
-  if (random.chance(50)) {
-    outputs.push_back(
-        {random.output(without_last_axis(shape), DType::f32), lse_tolerance(precision)});
-  }
-  check_against_oracles(outputs, [&](const Context& context, const Outputs& results) {
-    AttentionOptions options = call.options.get();
-    if (results.size() > 1) options.lse = results[1];
-    attention(context, call.q, call.k, call.v, results[0], options);
-  });
+  check_against_oracles(random_outputs(random, shape, {call.q.dtype, call.k.dtype, call.v.dtype},
+                                       call.options.plain.precision),
+                        [&](const Context& context, const Outputs& results) {
+                          attention(context, call.q, call.k, call.v, results[0],
+                                    call.options.writing_to(results));
+                        });
 }
 
 Indices random_lengths(Random& random, Index batch, Index longest) {

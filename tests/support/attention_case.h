@@ -26,7 +26,9 @@ struct OwnedOptions {
   Values sinks{};
   Indices kv_lens{};
 
-  AttentionOptions get(const std::optional<MutableView>& lse = {}) const;
+  AttentionOptions get() const;
+  // With `lse` set to the second result, if there is one.
+  AttentionOptions writing_to(const Outputs& results) const;
   // The options of one sequence of the batch, which has these lengths.
   OwnedOptions of_sequence(Index b, Index q_len, Index kv_len) const;
   std::string describe() const;
@@ -50,8 +52,7 @@ struct AttentionCase {
 };
 
 // For values of unit variance.
-Tolerance attention_tolerance(std::initializer_list<DType> types, Precision precision);
-Tolerance lse_tolerance(Precision precision);
+Tolerance attention_tolerance(const std::vector<DType>& types, Precision precision);
 
 // Contiguous normal data, and no options.
 AttentionCase plain_attention(Random& random, const AttentionShape& shape, DType type = DType::f32);
@@ -63,6 +64,9 @@ OwnedOptions random_attention_options(Random& random, const AttentionShape& shap
 // Any shape, types, layouts and options.
 AttentionCase random_attention(Random& random);
 
+// An output for inputs of these types, and half of the time an LSE (which oneDNN declines).
+std::vector<Output> random_outputs(Random& random, const Dims& shape, std::vector<DType> types,
+                                   Precision precision);
 // Checks the output and LSE against the oracles.
 void check_attention(const AttentionCase& call, Random& random);
 

@@ -1,6 +1,5 @@
 // Packed sequences, paged keys and merged shards.
 #include <algorithm>
-#include <numeric>
 
 #include "support/attention_case.h"
 
@@ -38,10 +37,7 @@ struct PackedBatch {
       CHECK_SAME_BITS(unpacked(out, q_starts[b], q_starts[b + 1]), alone.out);
       CHECK_SAME_BITS(unpacked(lse, q_starts[b], q_starts[b + 1]), alone.lse);
     }
-    check_against_oracles(
-        {{random.output(out.shape, q.dtype), attention_tolerance({q.dtype, k.dtype}, precision)},
-         {random.output(lse.shape, DType::f32), lse_tolerance(precision)}},
-        call);
+    check_against_oracles(random_outputs(random, out.shape, {q.dtype, k.dtype}, precision), call);
   }
 
   AttentionShape shape;
@@ -59,7 +55,7 @@ TEST_CASE("attention_varlen: random batches") {
     const PackedBatch batch(random);
     batch.check(random, [&](const Context& context, const Outputs& results) {
       attention_varlen(context, batch.q, batch.k, batch.v, batch.q_starts, batch.kv_starts,
-                       results[0], batch.options.get(results[1]));
+                       results[0], batch.options.writing_to(results));
     });
   });
 }
@@ -92,7 +88,7 @@ TEST_CASE("attention_paged: random batches in shuffled pages, with NaN in every 
     }
     batch.check(random, [&](const Context& context, const Outputs& results) {
       attention_paged(context, batch.q, {k, v, table}, batch.q_starts, results[0],
-                      batch.options.get(results[1]));
+                      batch.options.writing_to(results));
     });
   });
 }

@@ -72,9 +72,7 @@ TEST_CASE("SelfAttention: random shapes, layouts, types, biases and options") {
     std::vector<Output> outputs = {{random.output(x.shape, random.float_type()), tolerance}};
     if (random.chance(30)) outputs.push_back({Tensor({shape.batch, heads, seq}), tolerance});
     const Call call = [&](const Context& context, const Outputs& results) {
-      AttentionOptions given = options.get();
-      if (results.size() > 1) given.lse = results[1];
-      SelfAttention(context, tensors.get(), heads)(x, results[0], given);
+      SelfAttention(context, tensors.get(), heads)(x, results[0], options.writing_to(results));
     };
     check_against_oracles(outputs, call);
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPS = Path(os.environ.get("ATTNKIT_DEPS", ROOT / ".deps")).resolve()
+CPUS = len(os.sched_getaffinity(0))
 INSTALLER = "py-rattler==0.30.0"
 
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from builds import build
-from environments import CLANG, PYTHON, ROOT
+from environments import CLANG, CPUS, PYTHON, ROOT
 
 SOURCE_FOLDERS = ("lib", "dispatch", "tests", "bench", "tools", "docs")
-CPUS = len(os.sched_getaffinity(0))
 
 
 def passes(*command: str | Path) -> bool:

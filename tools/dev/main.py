@@ -11,6 +11,7 @@ from typing import NoReturn
 from builds import build_release
 from linting import lint
 from python_package import python, wheel
+from testing import test
 
 
 def attnkit(arguments: list[str]) -> NoReturn:
@@ -28,6 +29,7 @@ def bench(arguments: list[str]) -> NoReturn:
 COMMANDS: list[Callable[[list[str]], None]] = [
     attnkit,
     bench,
+    test,
     lint,
     python,
     wheel,
