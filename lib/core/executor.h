@@ -1,0 +1,62 @@
+// A Context's threads and scratch memory.
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "attnkit/context.h"
+#include "core/float_mode.h"
+#include "core/scratch.h"
+#include "core/thread_pool.h"
+
+namespace attnkit {
+
+// How a call is cut up.
+struct Schedule {
+  Index tasks = 0;
+  int workers = 1;
+};
+
+class Executor {
+ public:
+  Executor(int threads, ParallelFor parallel_for)
+      : threads_(threads), parallel_for_(std::move(parallel_for)) {}
+
+  int threads() const { return threads_; }
+  Scratch borrow(Index bytes) { return {scratch_, bytes}; }
+
+  // Calls body(task, arena) once for each task, starting them in order. The arena holds
+  // `worker_bytes` that no other running task uses. The body must not throw.
+  template <class Body>
+  void run(Schedule schedule, Index worker_bytes, Subnormals subnormals, const Body& body) {
+    const int workers = static_cast<int>(std::clamp<Index>(schedule.tasks, 1, schedule.workers));
+    // A page apart, so that one worker's prefetcher does not pull in its neighbour's lines.
+    const Index stride = worker_bytes > 0 ? round_up(worker_bytes, kCacheLine) + 4096 : 0;
+    const Scratch scratch = borrow(stride * workers);
+    std::atomic<Index> next_task{0};
+    auto work = [&](std::size_t worker) noexcept {
+      const FloatMode mode(subnormals);
+      for (Index task = next_task++; task < schedule.tasks; task = next_task++) {
+        body(task, Arena(scratch.data() + static_cast<Index>(worker) * stride));
+      }
+    };
+    const auto call = [](void* self, std::size_t worker) {
+      (*static_cast<decltype(work)*>(self))(worker);
+    };
+    if (workers == 1) {
+      work(0);
+    } else if (parallel_for_) {
+      parallel_for_(workers, call, &work);
+    } else {
+      pool_.run(workers, call, &work);
+    }
+  }
+
+ private:
+  int threads_;
+  ParallelFor parallel_for_;
+  ScratchPool scratch_;
+  ThreadPool pool_;
+};
+
+}  // namespace attnkit
