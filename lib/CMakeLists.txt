@@ -23,3 +23,5 @@ target_include_directories(attnkit PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(attnkit PUBLIC Threads::Threads PRIVATE $<BUILD_INTERFACE:attnkit_internal>)
+
+add_subdirectory(kernels)

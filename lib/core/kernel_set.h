@@ -1,0 +1,163 @@
+// What one CPU target provides. Kernels are stateless, and neither allocate nor start threads.
+//
+// A product has a left operand of rows and a right operand of panels. A panel is `panel_width`
+// vectors of the same depth, one in each lane, so one step of depth is one contiguous load.
+#pragma once
+
+#include <cstdint>
+
+#include "core/rows.h"
+
+namespace attnkit {
+
+// Which way the summed axis runs in the rows that are being packed.
+enum class Depth : std::uint8_t { along_rows, across_rows };
+
+// An operand in 32-bit words: left as [vector][word], right as [word][lane].
+struct Operand {
+  Matrix words;
+  // One factor for each vector, which the product applies. f32 never uses them and integers always
+  // do. bf16 uses those of the right operand, if given; its left operand takes no factor.
+  float* scales = nullptr;
+};
+
+struct Format {
+  // Depth is padded with zeros to whole units. A product may start at any whole unit.
+  Index unit_depth = 1;
+  Index unit_words = 1;
+  // Packs `factor` times the source; a right operand takes at most one panel of vectors. `work`
+  // holds work_size() floats. Approximate formats return the largest L2 norm of a vector, which is
+  // not finite if any element is not.
+  float (*pack)(const Rows& source, Depth depth, float factor, const Operand& packed,
+                float* work) = nullptr;
+
+  constexpr Index words(Index depth) const { return ceil_div(depth, unit_depth) * unit_words; }
+  static constexpr Index work_size(Index depth, Index panel_width) {
+    return 3 * round_up(depth, 32) * panel_width;
+  }
+};
+
+// sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
+struct Product {
+  Operand left;  // readable, though not used, up to a multiple of 32 rows
+  Operand right;
+  Index rows = 0;
+  Index depth = 0;
+  Matrix sums;
+  const float* carry = nullptr;  // null: the old sums are not read
+  const float* ahead = nullptr;  // a right operand of the same size to prefetch meanwhile
+};
+
+// One way to multiply: a format for each side, and the tile that takes them.
+struct Arithmetic {
+  Format left;
+  Format right;
+  void (*multiply)(const Product& product) = nullptr;
+  // A dot product's typical error, as a share of the product of the two L2 norms; 0 if exact.
+  float error = 0;
+  // Must bracket a thread's calls to multiply, if set.
+  void (*enter)() = nullptr;
+  void (*leave)() = nullptr;
+};
+
+// A product for a few f32 rows, whose other operand is read where it lies and must have a step of 1.
+struct ThinProduct {
+  Matrix left;  // zero past its depth, up to a whole vector
+  Index rows = 0;
+  Rows right;
+  Matrix sums;
+  const float* carry = nullptr;  // a factor for each row of the old sums; null: they are not read
+  Rows ahead{};                  // prefetched meanwhile
+};
+
+// The state of an online softmax, one value for each row, padded to the panel width.
+struct Running {
+  float* max;    // start it at the lowest finite value
+  float* sum;    // of exp(score - max)
+  float* carry;  // out: the factor that brings what was summed before to the new max
+};
+
+// value * row_factors[row] + row_offsets[row] + column_offsets[column]; any may be null.
+struct Affine {
+  const float* row_factors = nullptr;
+  const float* row_offsets = nullptr;
+  const float* column_offsets = nullptr;
+  bool bypass_cache = false;
+};
+
+// What is added to one query's scores against a run of keys: -inf where a key is hidden.
+struct BiasRow {
+  Range visible;  // counted from the first key, like `position`
+  Rows mask{};    // one row, or none
+  float alibi_slope = 0;
+  Index position = 0;
+};
+
+struct MaskSummary {
+  Range visible;  // from the first column that any row leaves visible to the last
+  bool plain;     // within that, the mask hides nothing and adds nothing
+};
+
+// One pass of a plain softmax over rows of f32.
+struct SoftmaxRows {
+  Rows x;  // step 1
+  Matrix out;
+  Running running;
+  bool keep_logs = false;  // write x - max rather than its exponential
+  // Two stretches of memory, each as long as x, that are prefetched meanwhile.
+  const std::byte* read_next = nullptr;
+  const std::byte* write_next = nullptr;
+};
+
+struct KernelSet {
+  Index lanes = 0;  // floats in a vector
+  Index panel_width = 0;
+  Index tile_rows = 0;
+
+  Arithmetic f32;
+  Arithmetic f32_by_bf16;  // half-type weights, widened in registers
+  Arithmetic f32_by_f16;
+  // These two have no `multiply` where the CPU has nothing faster than f32.
+  Arithmetic bf16;  // its right format is that of f32_by_bf16
+  Arithmetic fast;
+
+  void (*dot_rows)(const ThinProduct&) = nullptr;  // sums[i][j] = left[i]·right[j]
+  void (*mix_rows)(const ThinProduct&) = nullptr;  // sums[i] = Σ left[i][j] * right[j]
+
+  // Replace scores by exp(score - max), and update the running state.
+  void (*weigh_panel)(float* scores, Index keys, const Running&) = nullptr;  // [key][lane]
+  void (*weigh_rows)(const SoftmaxRows&) = nullptr;
+
+  void (*softcap)(float* scores, Index count, float cap) = nullptr;
+  void (*build_bias)(const BiasRow&, Index keys, float* bias) = nullptr;
+  // Where the bias is -inf the score becomes -inf, whatever it was.
+  void (*add_bias)(const float* bias, Index count, float* scores) = nullptr;
+  MaskSummary (*summarise_mask)(const Rows& mask) = nullptr;
+  bool (*all_finite)(const float* values, Index count) = nullptr;
+
+  // To f32, padded with zeros up to a whole vector.
+  void (*widen)(const Rows& source, const Matrix& out) = nullptr;
+  // The same, transposed. The last source row is repeated up to `padded_count`, or a little past.
+  void (*transpose)(const Rows& source, Index padded_count, const Matrix& out) = nullptr;
+  // sums = alpha * sums + beta * addend. A factor of 0 does not read its term.
+  void (*add_scaled)(float alpha, const Matrix& sums, float beta, const Rows& addend) = nullptr;
+  void (*store)(const Matrix& values, const Affine&, const MutableRows& out) = nullptr;
+};
+
+// Holds an arithmetic's registers for a scope.
+class ArithmeticScope {
+ public:
+  explicit ArithmeticScope(const Arithmetic& arithmetic) : leave_(arithmetic.leave) {
+    if (arithmetic.enter != nullptr) arithmetic.enter();
+  }
+  ArithmeticScope(const ArithmeticScope&) = delete;
+  ArithmeticScope& operator=(const ArithmeticScope&) = delete;
+  ~ArithmeticScope() {
+    if (leave_ != nullptr) leave_();
+  }
+
+ private:
+  void (*leave_)();
+};
+
+}  // namespace attnkit

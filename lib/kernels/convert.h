@@ -1,0 +1,178 @@
+// Moving rows between the caller's memory and f32 scratch.
+#pragma once
+
+#include "kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+
+template <class T>
+struct Widen {
+  static void run(const Rows source, const Matrix out) {
+    const Index whole = source.step == 1 ? round_down(source.length, lanes()) : 0;
+    for (Index row = 0; row < source.count; ++row) {
+      const T* from = as<T>(source[row]);
+      float* to = out[row];
+      HWY_UNROLL(4)
+      for (Index i = 0; i < whole; i += lanes()) put(load_f32(kFloats, from + i), to + i);
+      for (Index i = whole; i < source.length; i += lanes()) {
+        put(load_some_f32(kFloats, from + i * source.step, source.length - i, source.step), to + i);
+      }
+    }
+  }
+};
+
+inline void widen(const Rows& source, const Matrix& out) {
+  for_type<Widen>(source.type, source, out);
+}
+
+// Four columns at a time. Each 128-bit block is loaded from its own row, which leaves only shuffles
+// within blocks to do.
+template <class T>
+struct Transpose {
+  using Quad = hn::CappedTag<float, 4>;
+  using Strip = hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : 8>;
+  static constexpr Index kRows = hn::MaxLanes(Strip());
+
+  template <bool kWhole>
+  static HWY_INLINE hn::Vec<Quad> load_quad(const T* from, Index count, Index step) {
+    return kWhole ? load_f32(Quad(), from) : load_some_f32(Quad(), from, count, step);
+  }
+
+  template <bool kWhole, class D>
+  static HWY_INLINE hn::Vec<D> load_blocks(D d, const T* const* rows, Index at, Index count,
+                                           Index step) {
+    if constexpr (kRows == 4) {
+      return load_quad<kWhole>(rows[0] + at, count, step);
+    } else {
+      return hn::Combine(d, load_quad<kWhole>(rows[4] + at, count, step),
+                         load_quad<kWhole>(rows[0] + at, count, step));
+    }
+  }
+
+  template <bool kWhole>
+  static HWY_INLINE void columns(const T* const* rows, Index at, Index count, Index step,
+                                 const Matrix& out) {
+    const Strip d;
+    const hn::Repartition<double, Strip> pairs;
+    const auto a = load_blocks<kWhole>(d, rows, at, count, step);
+    const auto b = load_blocks<kWhole>(d, rows + 1, at, count, step);
+    const auto c = load_blocks<kWhole>(d, rows + 2, at, count, step);
+    const auto e = load_blocks<kWhole>(d, rows + 3, at, count, step);
+    const auto ab_low = hn::BitCast(pairs, hn::InterleaveLower(d, a, b));
+    const auto ce_low = hn::BitCast(pairs, hn::InterleaveLower(d, c, e));
+    const auto ab_high = hn::BitCast(pairs, hn::InterleaveUpper(d, a, b));
+    const auto ce_high = hn::BitCast(pairs, hn::InterleaveUpper(d, c, e));
+    hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, ab_low, ce_low)), d, out[0]);
+    if (count < 2) return;
+    hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, ab_low, ce_low)), d, out[1]);
+    if (count < 3) return;
+    hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, ab_high, ce_high)), d, out[2]);
+    if (count < 4) return;
+    hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, ab_high, ce_high)), d, out[3]);
+  }
+
+  static void run(const Rows source, Index padded_count, const Matrix out) {
+    if (source.count == 0) return;
+    const Index whole = source.step == 1 ? round_down(source.length, 4) : 0;
+    for (Index first = 0; first < padded_count; first += kRows) {
+      const T* rows[kRows];
+      for (Index i = 0; i < kRows; ++i) {
+        rows[i] = as<T>(source[std::min(first + i, source.count - 1)]);
+      }
+      for (Index i = 0; i < whole; i += 4) columns<true>(rows, i, 4, 1, out.from(i, first));
+      for (Index i = whole; i < source.length; i += 4) {
+        columns<false>(rows, i * source.step, source.length - i, source.step, out.from(i, first));
+      }
+    }
+  }
+};
+
+inline void transpose(const Rows& source, Index padded_count, const Matrix& out) {
+  for_type<Transpose>(source.type, source, padded_count, out);
+}
+
+template <class T>
+struct AddScaled {
+  static void run(float alpha, const Matrix sums, float beta, const Rows addend) {
+    for (Index row = 0; row < addend.count; ++row) {
+      const T* from = as<T>(addend[row]);
+      for (Index i = 0; i < addend.length; i += lanes()) {
+        V sum = alpha != 0 ? hn::Mul(splat(alpha), load(sums[row] + i)) : hn::Zero(kFloats);
+        if (beta != 0) {
+          const V term =
+              load_some_f32(kFloats, from + i * addend.step, addend.length - i, addend.step);
+          sum = hn::MulAdd(splat(beta), term, sum);
+        }
+        put(sum, sums[row] + i);
+      }
+    }
+  }
+};
+
+inline void add_scaled(float alpha, const Matrix& sums, float beta, const Rows& addend) {
+  for_type<AddScaled>(addend.type, alpha, sums, beta, addend);
+}
+
+template <class T>
+struct Store {
+  using Narrow = hn::Rebind<T, Floats>;
+
+  static HWY_INLINE auto result(const float* values, Index i, V factor, V offset,
+                                const float* columns) {
+    const V value = hn::MulAdd(load(values + i), factor, offset);
+    return from_f32<T>(columns != nullptr ? hn::Add(value, load(columns + i)) : value);
+  }
+
+  static HWY_INLINE void put_some(hn::Vec<Narrow> value, T* to, Index count, Index step) {
+    if (step == 1) return hn::StoreN(value, Narrow(), to, count);
+    T scattered[hn::MaxLanes(Narrow())];
+    hn::StoreU(value, Narrow(), scattered);
+    for (Index i = 0; i < std::min(count, lanes()); ++i) to[i * step] = scattered[i];
+  }
+
+  static void run(const Matrix values, const Affine affine, const MutableRows out) {
+    const float* columns = affine.column_offsets;
+    const Index whole = out.step == 1 ? out.length - lanes() + 1 : 0;
+    for (Index row = 0; row < out.count; ++row) {
+      const V factor = splat(affine.row_factors != nullptr ? affine.row_factors[row] : 1.0F);
+      const V offset = splat(affine.row_offsets != nullptr ? affine.row_offsets[row] : -0.0F);
+      const float* from = values[row];
+      T* to = reinterpret_cast<T*>(out[row]);
+      Index i = 0;
+      if constexpr (std::is_same_v<T, float>) {
+        if (affine.bypass_cache && whole > lanes()) {
+          i = static_cast<Index>(-address_of(to) / sizeof(T) % lanes());  // streams must be aligned
+          put_some(result(from, 0, factor, offset, columns), to, i, 1);
+          for (; i < whole; i += lanes()) {
+            hn::Stream(result(from, i, factor, offset, columns), kFloats, to + i);
+          }
+        }
+      }
+      HWY_UNROLL(2)
+      for (; i < whole; i += lanes()) {
+        hn::StoreU(result(from, i, factor, offset, columns), Narrow(), to + i);
+      }
+      for (; i < out.length; i += lanes()) {
+        put_some(result(from, i, factor, offset, columns), to + i * out.step, out.length - i,
+                 out.step);
+      }
+    }
+    if (affine.bypass_cache) hwy::FlushStream();
+  }
+};
+
+inline void store(const Matrix& values, const Affine& affine, const MutableRows& out) {
+  for_type<Store>(out.type, values, affine, out);
+}
+
+inline bool all_finite(const float* values, Index count) {
+  auto largest = hn::Zero(kWords);
+  for (Index i = 0; i < count; i += lanes()) {
+    largest = hn::Max(largest, bits_of(hn::Abs(load_some(kFloats, values + i, count - i))));
+  }
+  return hn::AllTrue(kFloats, hn::IsFinite(from_bits(largest)));
+}
+
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();

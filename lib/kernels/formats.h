@@ -1,0 +1,245 @@
+// Packing operands into the 32-bit words that tiles multiply.
+//
+// f32 has one value in a word. The other formats have two neighbouring steps of depth in a word,
+// the earlier in the low half. They are all encoded from an f32 panel, [depth][lane], where every
+// operation is lane-wise; a left operand is then transposed.
+#pragma once
+
+#include "kernels/convert.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+
+struct Extent {
+  Index vectors;
+  Index depth;
+};
+
+inline Extent extent_of(const Rows& source, Depth depth) {
+  return depth == Depth::along_rows ? Extent{source.count, source.length}
+                                    : Extent{source.length, source.count};
+}
+
+inline Rows vectors_of(const Rows& source, Depth depth, Range vectors) {
+  return depth == Depth::along_rows ? source.slice(vectors) : source.columns(vectors);
+}
+
+inline void to_panel(const Rows& source, Depth depth, const Matrix& panel) {
+  if (depth == Depth::along_rows) return transpose(source, panel_width(), panel);
+  widen(source, panel);
+  for (Index lane = round_up(source.length, lanes()); lane < panel_width(); lane += lanes()) {
+    for (Index k = 0; k < source.count; ++k) put(hn::Zero(kFloats), panel[k] + lane);
+  }
+}
+
+inline float pack_f32_left(const Rows& source, Depth depth, float factor, const Operand& packed,
+                           float* /*work*/) {
+  const Extent extent = extent_of(source, depth);
+  if (depth == Depth::along_rows) {
+    widen(source, packed.words);
+  } else {
+    transpose(source, source.count, packed.words);
+  }
+  if (factor != 1) add_scaled(factor, packed.words, 0, packed.words.rows(extent.vectors, extent.depth));
+  return 0;
+}
+
+inline float pack_f32_right(const Rows& source, Depth depth, float factor, const Operand& packed,
+                            float* /*work*/) {
+  to_panel(source, depth, packed.words);
+  if (factor == 1) return 0;
+  float* const end = packed.words[extent_of(source, depth).depth];
+  for (float* at = packed.words.data; at < end; at += lanes()) {
+    put(hn::Mul(load(at), splat(factor)), at);
+  }
+  return 0;
+}
+
+constexpr Format kF32Left = {.pack = pack_f32_left};
+constexpr Format kF32Right = {.pack = pack_f32_right};
+
+// One vector's worth of lanes of an f32 panel, zero past its depth.
+struct Strip {
+  const float* values;
+  Index depth;
+
+  HWY_INLINE V operator[](Index k) const {
+    return HWY_LIKELY(k < depth) ? load(values + k * panel_width()) : hn::Zero(kFloats);
+  }
+};
+
+// The formats of pairs. Encoder::encode(strip, factor, words, scales) fills one strip of `words`
+// and returns its largest norm.
+template <class Encoder>
+struct Paired {
+  static float encode_panel(const Rows& source, Depth depth, float factor, const Operand& packed,
+                            float* work) {
+    const bool is_panel = depth == Depth::across_rows && source.type == DType::f32 &&
+                          source.step == 1 && source.table == nullptr &&
+                          source.length == panel_width() && source.stride == 4 * panel_width();
+    if (!is_panel) to_panel(source, depth, {work, panel_width()});
+    const float* panel = is_panel ? as<float>(source[0]) : work;
+    float norm = 0;
+    for (Index lane = 0; lane < panel_width(); lane += lanes()) {
+      const float strip_norm =
+          Encoder::encode({panel + lane, extent_of(source, depth).depth}, factor,
+                          packed.words.from(0, lane), packed.scales ? packed.scales + lane : nullptr);
+      norm = std::max(norm, strip_norm);
+    }
+    return norm;
+  }
+
+  static float encode_rows(const Rows& source, Depth depth, float factor, const Operand& packed,
+                           float* work) {
+    const Extent extent = extent_of(source, depth);
+    const Index words = kRight.words(extent.depth);
+    const Matrix panel = {work + round_up(extent.depth, 32) * panel_width(), panel_width()};
+    float norm = 0;
+    for (Index first = 0; first < extent.vectors; first += panel_width()) {
+      const Range vectors = {first, std::min(first + panel_width(), extent.vectors)};
+      float* scales = packed.scales ? packed.scales + first : nullptr;
+      norm = std::max(norm, encode_panel(vectors_of(source, depth, vectors), depth, factor,
+                                         {panel, scales}, work));
+      transpose(panel.rows(words, vectors.size()), words, packed.words.from(first, 0));
+    }
+    return norm;
+  }
+
+  static constexpr Format kRight = {Encoder::kDepth, Encoder::kWords, encode_panel};
+  static constexpr Format kLeft = {Encoder::kDepth, Encoder::kWords, encode_rows};
+};
+
+// The low halves of two vectors of words, interleaved.
+HWY_INLINE V join_low_halves(hn::Vec<Words> first, hn::Vec<Words> second) {
+  const hn::Repartition<std::uint16_t, Words> halves;
+  return hn::BitCast(kFloats, hn::OddEven(hn::BitCast(halves, hn::ShiftLeft<16>(second)),
+                                          hn::BitCast(halves, first)));
+}
+
+HWY_INLINE V round_to_bf16_pair(V first, V second) {
+  const hn::Rebind<std::uint16_t, Floats> halves;
+  return join_low_halves(hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(first))),
+                         hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(second))));
+}
+HWY_INLINE V first_bf16(V pair) { return from_bits(hn::ShiftLeft<16>(bits_of(pair))); }
+HWY_INLINE V second_bf16(V pair) {
+  return from_bits(hn::And(bits_of(pair), hn::Set(kWords, 0xFFFF0000U)));
+}
+
+// The factor is kept aside, since multiplying by it would round the values a second time.
+template <Index kUnitDepth>
+struct Bf16Encoder {
+  static constexpr Index kDepth = kUnitDepth;
+  static constexpr Index kWords = kUnitDepth / 2;
+
+  static HWY_INLINE float encode(Strip strip, float factor, Matrix words, float* scales) {
+    for (Index k = 0; k < round_up(strip.depth, kDepth); k += 2) {
+      put(round_to_bf16_pair(strip[k], strip[k + 1]), words[k / 2]);
+    }
+    if (scales != nullptr) put(splat(factor), scales);
+    return 0;
+  }
+};
+
+// Rows of bf16 are in the left format already.
+template <Index kUnitDepth>
+float pack_bf16_left(const Rows& source, Depth depth, float factor, const Operand& packed,
+                     float* work) {
+  if (depth != Depth::along_rows || source.type != DType::bf16 || source.step != 1) {
+    return Paired<Bf16Encoder<kUnitDepth>>::encode_rows(source, depth, factor, packed, work);
+  }
+  const hn::Repartition<std::uint16_t, Floats> halves;
+  for (Index row = 0; row < source.count; ++row) {
+    const auto* from = as<std::uint16_t>(source[row]);
+    for (Index k = 0; k < round_up(source.length, kUnitDepth); k += 2 * lanes()) {
+      const auto pairs = k < source.length ? load_some(halves, from + k, source.length - k)
+                                           : hn::Zero(halves);
+      put(hn::BitCast(kFloats, pairs), packed.words[row] + k / 2);
+    }
+  }
+  return 0;
+}
+
+// f16 weights are not interleaved: a row of words holds one step of depth, then the next.
+inline float pack_f16_right(const Rows& source, Depth depth, float /*factor*/,
+                            const Operand& packed, float* work) {
+  const Index steps = extent_of(source, depth).depth;
+  const Matrix panel = {work, panel_width()};
+  to_panel(source, depth, panel);
+  store(panel, {},
+        {DType::f16, steps, panel_width(), 1, reinterpret_cast<std::byte*>(packed.words.data),
+         2 * panel_width()});
+  return 0;
+}
+
+// Infinite for a lane that holds a NaN. The floor covers squares that underflow.
+HWY_INLINE V l2_norms(Strip strip) {
+  V first = splat(1e-34F);
+  V second = hn::Zero(kFloats);
+  V third = second;
+  V fourth = second;
+  for (Index k = 0; k < strip.depth; k += 4) {
+    first = hn::MulAdd(strip[k], strip[k], first);
+    second = hn::MulAdd(strip[k + 1], strip[k + 1], second);
+    third = hn::MulAdd(strip[k + 2], strip[k + 2], third);
+    fourth = hn::MulAdd(strip[k + 3], strip[k + 3], fourth);
+  }
+  const V sum = hn::Add(hn::Add(first, second), hn::Add(third, fourth));
+  return hn::IfThenElse(hn::IsNaN(sum), splat(kInfinity), hn::Sqrt(sum));
+}
+
+// Integers, with each vector scaled to an L2 norm of at most kNorm. By Cauchy-Schwarz no partial sum
+// of a dot product exceeds the product of the two norms, which stays under 2^31 with room for the
+// rounding of 4,096 elements.
+template <int kNorm>
+struct Int16Encoder {
+  static constexpr Index kDepth = 2;
+  static constexpr Index kWords = 1;
+  static constexpr float kLargest = 32700;
+
+  static HWY_INLINE float encode(Strip strip, float factor, Matrix words, float* scales) {
+    const V norms = l2_norms(strip);
+    V unit = hn::Mul(norms, splat(1.0F / kNorm));
+    if constexpr (kNorm > kLargest) {
+      V peak = hn::Zero(kFloats);
+      for (Index k = 0; k < strip.depth; k += 2) {
+        peak = hn::Max(peak, hn::Max(hn::Abs(strip[k]), hn::Abs(strip[k + 1])));
+      }
+      unit = hn::Max(unit, hn::Mul(peak, splat(1 / kLargest)));
+    }
+    put(hn::Mul(unit, splat(factor)), scales);
+    const V scale = hn::Div(splat(1), unit);
+    const V rounder = splat(0x1.8p23F);  // adding it leaves the nearest integer in the low bits
+    for (Index k = 0; k < strip.depth; k += 2) {
+      put(join_low_halves(bits_of(hn::MulAdd(strip[k], scale, rounder)),
+                          bits_of(hn::MulAdd(strip[k + 1], scale, rounder))),
+          words[k / 2]);
+    }
+    return hn::ReduceMax(kFloats, norms) * std::abs(factor);
+  }
+};
+
+// Each value as the sum of two bf16, high and low. A unit has three runs of words, arranged so that
+// left times right gives high·high + high·low + low·high.
+template <bool kLeftSide>
+struct SplitBf16Encoder {
+  static constexpr Index kDepth = 32;
+  static constexpr Index kWords = 48;
+
+  static HWY_INLINE float encode(Strip strip, float factor, Matrix words, float* scales) {
+    for (Index k = 0; k < round_up(strip.depth, kDepth); k += 2) {
+      const V high = round_to_bf16_pair(strip[k], strip[k + 1]);
+      const V low = round_to_bf16_pair(hn::Sub(strip[k], first_bf16(high)),
+                                       hn::Sub(strip[k + 1], second_bf16(high)));
+      const Index word = k / kDepth * kWords + k % kDepth / 2;
+      put(high, words[word]);
+      put(high, words[word + (kLeftSide ? 16 : 32)]);
+      put(low, words[word + (kLeftSide ? 32 : 16)]);
+    }
+    if (scales != nullptr) put(splat(factor), scales);
+    return hn::ReduceMax(kFloats, l2_norms(strip)) * std::abs(factor);
+  }
+};
+
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();

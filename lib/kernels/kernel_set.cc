@@ -1,0 +1,94 @@
+// Compiled once for each target; CMakeLists.txt in this folder defines the ATTNKIT_ macros.
+#include "kernels/kernel_sets.h"
+
+#ifdef ATTNKIT_TILE_UNIT
+#include ATTNKIT_TILE_UNIT_HEADER
+#endif
+#include "kernels/simd.h"
+
+// Highway falls back to another target if this compiler cannot build the one that was asked for.
+#if HWY_TARGET != ATTNKIT_HWY_TARGET || defined(ATTNKIT_LEFT_OUT)
+
+namespace attnkit {
+const KernelSet* ATTNKIT_ENTRY() { return nullptr; }
+}  // namespace attnkit
+
+#else
+
+#include "kernels/amx.h"
+#include "kernels/scores.h"
+#include "kernels/thin.h"
+#include "kernels/tile.h"
+#include "kernels/weigh.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+namespace {
+
+#ifdef ATTNKIT_TILE_UNIT
+constexpr Index kBf16Unit = 32;
+#else
+constexpr Index kBf16Unit = 2;
+#endif
+constexpr Format kBf16Right = Paired<Bf16Encoder<kBf16Unit>>::kRight;
+
+// The bf16 and fast arithmetics, where the target has instructions that make them pay.
+void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
+  [[maybe_unused]] constexpr Format kBf16Left = {kBf16Unit, kBf16Unit / 2, pack_bf16_left<kBf16Unit>};
+#ifdef ATTNKIT_TILE_UNIT
+  set.bf16 = Amx<ATTNKIT_TILE_UNIT, 16>::with(kBf16Left, kBf16Right, 0);
+  set.fast = Amx<ATTNKIT_TILE_UNIT, 48>::with(Paired<SplitBf16Encoder<true>>::kLeft,
+                                              Paired<SplitBf16Encoder<false>>::kRight, 3e-6F);
+#else
+#if HWY_NATIVE_DOT_BF16
+  set.bf16 = {kBf16Left, kBf16Right, multiply<PairMath<bfloat16_t, float>>};
+#endif
+  // Plain AVX-512 has two vector ports, so a multiply and an add for each pair gain nothing there.
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3
+  set.fast = {Paired<Int16Encoder<65000>>::kLeft, Paired<Int16Encoder<32700>>::kRight,
+              multiply<PairMath<std::int16_t, std::int32_t>>, 1e-5F};
+#endif
+#endif
+}
+
+KernelSet make_kernel_set() {
+  KernelSet set = {
+      .lanes = lanes(),
+      .panel_width = panel_width(),
+      .tile_rows = kTileRows,
+      .f32 = {kF32Left, kF32Right, multiply<F32Math>},
+      .f32_by_bf16 = {kF32Left, kBf16Right, multiply<Bf16WeightsMath>},
+      .f32_by_f16 = {kF32Left, {2, 1, pack_f16_right}, multiply<F16WeightsMath>},
+      .bf16 = {},
+      .fast = {},
+      .dot_rows = dot_rows,
+      .mix_rows = mix_rows,
+      .weigh_panel = weigh_panel,
+      .weigh_rows = weigh_rows,
+      .softcap = softcap,
+      .build_bias = build_bias,
+      .add_bias = add_bias,
+      .summarise_mask = summarise_mask,
+      .all_finite = all_finite,
+      .widen = widen,
+      .transpose = transpose,
+      .add_scaled = add_scaled,
+      .store = store,
+  };
+  if (HWY_TARGET == HWY_SSE2) set.f32_by_f16 = set.f32;  // no f16 instruction: widen once instead
+  add_narrow_arithmetic(set);
+  return set;
+}
+
+}  // namespace
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+namespace attnkit {
+const KernelSet* ATTNKIT_ENTRY() {
+  static const KernelSet set = ATTNKIT_NAMESPACE::make_kernel_set();
+  return &set;
+}
+}  // namespace attnkit
+
+#endif

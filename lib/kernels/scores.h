@@ -1,0 +1,114 @@
+// What happens to attention scores between the product and the softmax.
+#pragma once
+
+#include "kernels/convert.h"
+// After our own header, which configures Highway.
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+
+inline void softcap(float* scores, Index count, float cap) {
+  const V limit = splat(20);  // tanh is 1 from here on
+  for (Index i = 0; i < count; i += lanes()) {
+    const V score = load(scores + i);
+    const V ratio = hn::Clamp(hn::Div(score, splat(cap)), hn::Neg(limit), limit);
+    const V capped = hn::Mul(hn::Tanh(kFloats, ratio), splat(cap));
+    put(hn::IfThenElse(hn::IsNaN(score), score, capped), scores + i);
+  }
+}
+
+inline void widen_boolean(const Rows& mask, float* bias) {
+  const hn::Rebind<std::uint8_t, Floats> bytes;
+  const auto* from = as<std::uint8_t>(mask[0]);
+  for (Index i = 0; i < mask.length; i += lanes()) {
+    const auto flags =
+        hn::PromoteTo(kWords, load_some(bytes, from + i * mask.step, mask.length - i, mask.step));
+    const auto hidden = hn::RebindMask(kFloats, hn::Eq(flags, hn::Zero(kWords)));
+    put(hn::IfThenElseZero(hidden, splat(-kInfinity)), bias + i);
+  }
+}
+
+inline void build_bias(const BiasRow& row, Index keys, float* bias) {
+  const bool masked = row.mask.count > 0;
+  if (masked && row.mask.type == DType::boolean) {
+    widen_boolean(row.mask, bias);
+  } else if (masked) {
+    widen(row.mask, {bias, 0});
+  }
+  const V begin = splat(static_cast<float>(std::clamp<Index>(row.visible.begin, 0, keys)));
+  const V end = splat(static_cast<float>(std::clamp<Index>(row.visible.end, 0, keys)));
+  const V position = splat(static_cast<float>(row.position));
+  const V slope = splat(row.alibi_slope);
+  V key = hn::Iota(kFloats, 0);
+  for (Index i = 0; i < keys; i += lanes()) {
+    const V added = masked ? load(bias + i) : hn::Zero(kFloats);
+    const V value = hn::NegMulAdd(slope, hn::AbsDiff(position, key), added);
+    put(hn::IfThenElse(hn::And(hn::Ge(key, begin), hn::Lt(key, end)), value, splat(-kInfinity)),
+        bias + i);
+    key = hn::Add(key, splat(static_cast<float>(lanes())));
+  }
+}
+
+inline void add_bias(const float* bias, Index count, float* scores) {
+  for (Index i = 0; i < count; i += lanes()) {
+    const V added = load(bias + i);
+    put(hn::IfThenElse(hn::Eq(added, splat(-kInfinity)), added, hn::Add(load(scores + i), added)),
+        scores + i);
+  }
+}
+
+// Works on bit patterns, so that a vector takes as many keys as it can hold. kHidden is false or
+// -inf.
+template <class Bits, Bits kHidden>
+struct MaskScan {
+  using D = hn::Repartition<Bits, Floats>;
+
+  // The columns from `first` that some row makes visible, or else that some row alters.
+  template <bool kVisible>
+  static HWY_INLINE hn::Mask<D> in_any_row(const Rows& mask, Index first, Index end) {
+    const D d;
+    auto found = hn::MaskFalse(d);
+    for (Index row = 0; row < mask.count; ++row) {
+      const auto bits = load_some(d, as<Bits>(mask[row]) + first * mask.step, end - first, mask.step);
+      if constexpr (kVisible) {
+        found = hn::Or(found, hn::Ne(bits, hn::Set(d, kHidden)));
+      } else if constexpr (sizeof(Bits) == 1) {
+        found = hn::Or(found, hn::Eq(bits, hn::Zero(d)));
+      } else {
+        found = hn::Or(found, hn::Ne(hn::Add(bits, bits), hn::Zero(d)));  // neither 0 nor -0
+      }
+    }
+    return hn::And(found, hn::FirstN(d, end - first));
+  }
+
+  static MaskSummary run(const Rows mask) {
+    const D d;
+    const auto width = static_cast<Index>(hn::Lanes(d));
+    Range visible;
+    for (Index i = 0; i < mask.length && visible.empty(); i += width) {
+      const Index lane = hn::FindFirstTrue(d, in_any_row<true>(mask, i, mask.length));
+      if (lane >= 0) visible = {i + lane, i + lane + 1};
+    }
+    for (Index i = round_down(mask.length - 1, width); !visible.empty(); i -= width) {
+      const Index lane = hn::FindLastTrue(d, in_any_row<true>(mask, i, mask.length));
+      if (lane < 0) continue;
+      visible.end = i + lane + 1;
+      break;
+    }
+    for (Index i = visible.begin; i < visible.end; i += width) {
+      if (!hn::AllFalse(d, in_any_row<false>(mask, i, visible.end))) return {visible, false};
+    }
+    return {visible, true};
+  }
+};
+
+inline MaskSummary summarise_mask(const Rows& mask) {
+  if (mask.type == DType::f32) return MaskScan<std::uint32_t, 0xFF800000>::run(mask);
+  if (mask.type == DType::bf16) return MaskScan<std::uint16_t, 0xFF80>::run(mask);
+  if (mask.type == DType::f16) return MaskScan<std::uint16_t, 0xFC00>::run(mask);
+  return MaskScan<std::uint8_t, 0>::run(mask);
+}
+
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,180 @@
+// The register tile that GEMM and attention share: up to kTileRows left rows, each broadcast against
+// the two vectors of a right panel. A `Math` says what the words mean.
+#pragma once
+
+#include "kernels/formats.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+
+// Two sums a row, two right vectors and a broadcast must fit the registers.
+constexpr Index kTileRows = kManyRegisters ? 12 : 6;
+
+// A step takes one left word. The loop runs in pairs of steps, which take kRightRows rows of the
+// panel; `right` points at the strip's part of the first, and kStep says which of the two this is.
+struct F32Math {
+  static constexpr Index kStepDepth = 1;
+  static constexpr Index kRightRows = 2;
+  static constexpr bool kLeftScales = false;
+  static constexpr bool kRightScales = false;
+
+  static HWY_INLINE const float* strip(const float* panel, Index lane) { return panel + lane; }
+  template <int kStep>
+  static HWY_INLINE V load_right(const float* right, Index lane) {
+    return load(right + kStep * panel_width() + lane);
+  }
+  static HWY_INLINE V mul_add(V left, V right, V sum) { return hn::MulAdd(left, right, sum); }
+  static HWY_INLINE V total(V sum) { return sum; }
+};
+
+struct Bf16WeightsMath : F32Math {
+  static constexpr Index kRightRows = 1;
+  template <int kStep>
+  static HWY_INLINE V load_right(const float* right, Index lane) {
+    return kStep == 0 ? first_bf16(load(right + lane)) : second_bf16(load(right + lane));
+  }
+};
+
+struct F16WeightsMath : F32Math {
+  static constexpr Index kRightRows = 1;
+  static HWY_INLINE const float* strip(const float* panel, Index lane) { return panel + lane / 2; }
+  template <int kStep>
+  static HWY_INLINE V load_right(const float* right, Index lane) {
+    const auto* halves = reinterpret_cast<const float16_t*>(right);
+    return load_f32(kFloats, halves + kStep * panel_width() + lane);
+  }
+};
+
+// Words that hold two T each, whose products are summed as `Sum`.
+template <class T, class Sum>
+struct PairMath : F32Math {
+  static constexpr Index kStepDepth = 2;
+  static constexpr bool kLeftScales = std::is_integral_v<Sum>;
+  static constexpr bool kRightScales = true;
+  using Sums = hn::Rebind<Sum, Floats>;
+
+  static HWY_INLINE V mul_add(V left, V right, V sum) {
+    const hn::Repartition<T, Floats> pairs;
+    auto rest = hn::Zero(Sums());
+    const auto sums = hn::ReorderWidenMulAccumulate(
+        Sums(), hn::BitCast(pairs, left), hn::BitCast(pairs, right), hn::BitCast(Sums(), sum), rest);
+    return hn::BitCast(kFloats, hn::RearrangeToOddPlusEven(sums, rest));
+  }
+  static HWY_INLINE V total(V sum) {
+    if constexpr (std::is_integral_v<Sum>) {
+      return hn::ConvertTo(kFloats, hn::BitCast(Sums(), sum));
+    } else {
+      return sum;
+    }
+  }
+};
+
+// Scales one vector of finished dot products and adds it to the product's sums.
+template <class Math>
+HWY_INLINE void finish_vector(const Product& product, Index row, Index lane, V sum) {
+  V value = Math::total(sum);
+  if constexpr (Math::kRightScales) {
+    if (Math::kLeftScales || product.right.scales != nullptr) {
+      value = hn::Mul(value, load(product.right.scales + lane));
+    }
+  }
+  if constexpr (Math::kLeftScales) value = hn::Mul(value, splat(product.left.scales[row]));
+  float* sums = product.sums[row] + lane;
+  if (product.carry != nullptr) value = hn::MulAdd(load(sums), load(product.carry + lane), value);
+  put(value, sums);
+}
+
+// Walks through the next right operand at a pace that ends with the product.
+struct Lookahead {
+  std::uintptr_t address;
+  Index pace;  // bytes for each pair of steps
+};
+
+template <class Math, class Indices>
+struct Tile;
+
+template <class Math, std::size_t... kRow>
+struct Tile<Math, std::index_sequence<kRow...>> {
+  static constexpr Index kRows = sizeof...(kRow);
+
+  static HWY_INLINE void step_row(float left, V right_low, V right_high, V& low, V& high) {
+    const V broadcast = splat(left);
+    low = Math::mul_add(broadcast, right_low, low);
+    high = Math::mul_add(broadcast, right_high, high);
+  }
+
+  template <int kStep>
+  static HWY_INLINE void step(const float* left, Index stride, const float* right,
+                              Each<kRow>&... low, Each<kRow>&... high) {
+    const V right_low = Math::template load_right<kStep>(right, 0);
+    const V right_high = Math::template load_right<kStep>(right, lanes());
+    (step_row(left[Index{kRow} * stride + kStep], right_low, right_high, low, high), ...);
+  }
+
+  template <bool kPrefetch>
+  static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
+                             Each<kRow>... low, Each<kRow>... high) {
+    const Index steps = ceil_div(product.depth, Math::kStepDepth);
+    const Index stride = product.left.words.stride;
+    const float* left = product.left.words[row];
+    const float* right = Math::strip(product.right.words.data, lane);
+    for (const float* end = left + round_down(steps, 2); left != end; left += 2) {
+      step<0>(left, stride, right, low..., high...);
+      step<1>(left, stride, right, low..., high...);
+      right += Math::kRightRows * panel_width();
+      if constexpr (kPrefetch) {
+        prefetch(ahead.address);
+        if (kRows < kTileRows + 1 && Math::kRightRows == 2) prefetch(ahead.address + ahead.pace / 2);
+        ahead.address += ahead.pace;
+      }
+    }
+    if (steps % 2 != 0) step<0>(left, stride, right, low..., high...);
+    ((finish_vector<Math>(product, row + kRow, lane, low),
+      finish_vector<Math>(product, row + kRow, lane + lanes(), high)),
+     ...);
+  }
+
+  // `rows` is a whole number of tiles.
+  template <bool kPrefetch>
+  static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead) {
+    const Product product = shared;  // copies, which the stores cannot alias
+    Lookahead ahead = shared_ahead;
+    const V zero = hn::Zero(kFloats);
+    for (Index row = rows.begin; row < rows.end; row += kRows) {
+      for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
+        if constexpr (kPrefetch) (prefetch(address_of(product.sums[row + kRow] + lane)), ...);
+        sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
+      }
+    }
+    shared_ahead = ahead;
+  }
+};
+
+template <class Math, bool kPrefetch, std::size_t... kHeight>
+HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...> /*heights*/) {
+  using Run = void (*)(const Product&, Range, Lookahead&);
+  static constexpr Run kRuns[] = {
+      Tile<Math, std::make_index_sequence<kHeight + 1>>::template run<kPrefetch>...};
+  if (product.rows == 0) return;
+  // Tiles of nearly equal height: a short one would leave the multipliers waiting on its few sums.
+  const auto rows = static_cast<std::uint64_t>(product.rows);
+  const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
+  const std::uint64_t height = (rows + tiles - 1) / tiles;
+  const auto split = static_cast<Index>((rows - tiles * (height - 1)) * height);
+  Lookahead ahead = {address_of(product.ahead), 0};
+  if (kPrefetch) ahead.pace = ceil_div(Math::kRightRows * 8 * lanes(), static_cast<Index>(tiles));
+  kRuns[height - 1](product, {0, split}, ahead);
+  if (split < product.rows) kRuns[height - 2](product, {split, product.rows}, ahead);
+}
+
+template <class Math>
+void multiply(const Product& product) {
+  constexpr auto kHeights = std::make_index_sequence<kTileRows>();
+  if constexpr (!Math::kLeftScales) {  // integers serve attention alone, which never looks ahead
+    if (product.ahead != nullptr) return run_tiles<Math, true>(product, kHeights);
+  }
+  run_tiles<Math, false>(product, kHeights);
+}
+
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,73 @@
+#include "ops/attention.h"
+
+#include "ops/attention_loop.h"
+#include "ops/query_rows.h"
+
+namespace attnkit {
+namespace {
+
+// bf16 arithmetic rounds the softmax weights to bf16, which shows in any wider output.
+const Arithmetic& exact_arithmetic(const KernelSet& kernels, const AttentionProblem& problem) {
+  const bool all_bf16 = problem.q.dtype == DType::bf16 && problem.k.dtype == DType::bf16 &&
+                        problem.v.dtype == DType::bf16 && problem.out.dtype == DType::bf16;
+  return all_bf16 && kernels.bf16.multiply != nullptr ? kernels.bf16 : kernels.f32;
+}
+
+const Arithmetic* fast_arithmetic(const KernelSet& kernels, const AttentionProblem& problem,
+                                  const AttentionPlan& plan) {
+  const bool pays = problem.precision == Precision::fast && kernels.fast.multiply != nullptr &&
+                    &exact_arithmetic(kernels, problem) == &kernels.f32 && plan.any_wide() &&
+                    kFastDims.contains(problem.dim());
+  return pays ? &kernels.fast : nullptr;
+}
+
+void merge_splits(const AttentionSetup& setup, const AttentionTask& head, const Partials& partials,
+                  float* sums) {
+  const AttentionProblem& problem = setup.problem;
+  const Index splits = head.blocking.splits;
+  if (splits == 1) return;
+  for_each_row(problem, head, head.rows, [&](Index row, Index query_head, Index query) {
+    const auto part = [&](Index split) {
+      const Index partial = head.first_partial + row * splits + split;
+      return Part{partials.denominators[partial],
+                  partials.values.from(partial, 0).rows(1, problem.v_dim())};
+    };
+    std::byte* out = nullptr;
+    store_lse(problem, head, query_head, query,
+              merge_row(setup.kernels, splits, part, sums,
+                        query_rows(problem, head, {row, row + 1}, problem.out, &out)));
+  });
+}
+
+}  // namespace
+
+void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
+  using Start = AttentionPlan::Start;
+  Executor& executor = setup.executor;
+  const KernelSet& kernels = setup.kernels;
+  const Scratch starts = executor.borrow(AttentionPlan::starts_needed(problem) * Index{sizeof(Start)});
+  const AttentionPlan plan(problem, machine_of(setup), reinterpret_cast<Start*>(starts.data()));
+  const AttentionSetup call = {problem, plan, kernels, exact_arithmetic(kernels, problem),
+                               fast_arithmetic(kernels, problem, plan)};
+  const Scratch partial_memory = executor.borrow(bytes_for<Partials>(call));
+  Arena partial_arena(partial_memory.data());
+  const Partials partials(partial_arena, call);
+
+  executor.run(plan.schedule(), bytes_for<AttentionLoop>(call), Subnormals::flush,
+               [&](Index task, Arena arena) {
+                 const ArithmeticScope scope(call.fast != nullptr ? *call.fast : call.exact);
+                 AttentionLoop(arena, call).run(plan.task(task), partials);
+               });
+  if (plan.partials() == 0) return;
+
+  const Index padded = round_up(problem.v_dim(), kernels.panel_width);
+  const int workers = workers_for(16 * static_cast<double>(plan.partials() * (padded + 64)),
+                                  plan.schedule().workers);
+  executor.run({problem.batch() * problem.kv_heads(), workers}, 4 * padded, Subnormals::flush,
+               [&](Index task, Arena arena) {
+                 merge_splits(call, plan.head(task / problem.kv_heads(), task % problem.kv_heads()),
+                              partials, arena.take<float>(padded));
+               });
+}
+
+}  // namespace attnkit

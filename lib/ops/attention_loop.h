@@ -1,0 +1,87 @@
+// The one attention loop: an online softmax over blocks of keys, for each panel of a task's rows.
+//
+// A wide panel has its queries across the lanes. It computes Sᵀ = K·Qᵀ and Oᵀ += Vᵀ·P on the GEMM
+// tile, so maxima, sums and rescaling are all lane-wise. A thin panel has too few rows to fill the
+// lanes, and computes S = Q·Kᵀ and O += P·V from K and V where they lie.
+#pragma once
+
+#include <span>
+
+#include "ops/key_block.h"
+#include "ops/merge.h"
+#include "ops/score_options.h"
+
+namespace attnkit {
+
+// What tasks whose keys are split leave for merging, by the numbers that AttentionTask gives.
+struct Partials {
+  Partials(Arena& arena, const AttentionSetup& setup);
+
+  Matrix values;
+  Denominator* denominators;
+};
+
+class AttentionLoop {
+ public:
+  AttentionLoop(Arena& arena, const AttentionSetup& setup);
+
+  void run(const AttentionTask& task, const Partials& partials);
+
+ private:
+  struct Panel {
+    Range rows;
+    KeyRanges keys;
+    bool wide = false;
+    bool has_sums = false;
+    Operand queries;  // each is packed on first use
+    bool has_queries = false;
+    Operand fast_queries;
+    float fast_norm = -1;
+    Matrix sums;  // wide: [v_dim][lane]; thin: [row][v_dim]
+    Running running{};
+  };
+
+  struct PanelStorage {
+    PanelStorage(Arena& arena, const AttentionSetup& setup);
+    float* queries;
+    float* fast_queries;
+    float* sums;
+    float* lane_values;
+  };
+
+  void start(Panel& panel, Index index) const;
+  bool sum_over_keys(bool screen, const Partials& partials);
+  void attend(Panel& panel, Range whole_block, bool screen);
+  const Arithmetic& arithmetic_for(Panel& panel, bool whole_block_is_open);
+  void pack_queries(Panel& panel);
+  void attend_wide(Panel& panel, const Arithmetic& arithmetic, const Visibility& visibility);
+  void attend_thin(Panel& panel, const Visibility& visibility);
+  void prefetch_share(const Panel& panel, const Rows& rows) const;
+  void add_visible_spoilt_values(const Panel& panel, Range keys) const;
+  bool came_out_finite(const Panel& panel) const;
+  void finish(const Panel& panel, const Partials& partials) const;
+
+  const AttentionSetup& setup_;
+  const AttentionProblem& problem_;
+  const KernelSet& kernels_;
+  Index width_;
+  KeyBlock block_;
+  ScoreOptions options_;
+  AttentionTask task_;
+  std::span<Panel> panels_;
+  Index panel_bytes_;
+  std::byte* panel_storage_;
+  float* scores_;
+  Operand weights_;  // the scores again, packed, where the arithmetic is not f32
+  Matrix finished_;  // one panel's sums as [row][v_dim]
+  float* ones_;
+  float* factors_;
+  const std::byte** input_rows_;
+  std::byte** output_rows_;
+};
+
+// Writes one row's LSE, if the call wants it.
+void store_lse(const AttentionProblem& problem, const AttentionTask& task, Index head, Index query,
+               Denominator denominator);
+
+}  // namespace attnkit

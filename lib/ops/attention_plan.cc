@@ -1,0 +1,95 @@
+#include "ops/attention_plan.h"
+
+#include <algorithm>
+
+namespace attnkit {
+
+KeyRanges keys_of(const AttentionProblem& problem, const Sequence& sequence, Range rows) {
+  if (rows.empty()) return {};
+  const Range first = problem.visible_keys(sequence, rows.begin / problem.group());
+  const Range last = problem.visible_keys(sequence, (rows.end - 1) / problem.group());
+  return {intersection({first.begin, last.end}, {0, sequence.kv_len}), intersection(first, last)};
+}
+
+SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
+  return {.kv_heads = problem_.kv_heads(),
+          .group = problem_.group(),
+          .q_len = sequence.q_len,
+          .kv_len = sequence.kv_len,
+          .keys = keys_of(problem_, sequence, {0, sequence.q_len * problem_.group()}).any,
+          .dim = problem_.dim(),
+          .v_dim = problem_.v_dim()};
+}
+
+AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)
+    : problem_(problem), panel_width_(machine.panel_width), starts_(starts) {
+  double work = 0;
+  Index all_panels = 0;
+  Index tallest = 1;
+  for (Index b = 0; b < problem.batch(); ++b) {
+    const SequenceShape shape = shape_of(problem.sequence(b));
+    const SequenceBlocking blocking = block_sequence(shape, panel_width_);
+    const Index panels = ceil_div(shape.rows(), panel_width_);
+    work += attention_work(shape);
+    all_panels += shape.kv_heads * blocking.splits * panels;
+    tallest = std::max(tallest, panels);
+    longest_block_ =
+        std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kKeyUnit)));
+    any_wide_ = any_wide_ || blocking.wide_rows > 0;
+  }
+  workers_ = workers_for(work, machine.threads);
+  most_panels_ = std::min(
+      tallest, panels_per_task(all_panels, problem.dim(), problem.v_dim(), workers_, machine));
+
+  starts_[0] = {};
+  for (Index b = 0; b < problem.batch(); ++b) {
+    const SequenceShape shape = shape_of(problem.sequence(b));
+    const Index splits = block_sequence(shape, panel_width_).splits;
+    const Index row_blocks = ceil_div(shape.rows(), most_panels_ * panel_width_);
+    starts_[b + 1] = {starts_[b].task + shape.kv_heads * splits * row_blocks,
+                      starts_[b].partial + (splits > 1 ? shape.kv_heads * splits * shape.rows() : 0)};
+  }
+}
+
+AttentionTask AttentionPlan::head(Index batch, Index kv_head) const {
+  AttentionTask task = {.batch = batch,
+                        .sequence = problem_.sequence(batch),
+                        .blocking = {},
+                        .kv_head = kv_head,
+                        .rows = {},
+                        .keys = {}};
+  const SequenceShape shape = shape_of(task.sequence);
+  task.blocking = block_sequence(shape, panel_width_);
+  task.rows = {0, shape.rows()};
+  task.first_partial = starts_[batch].partial + kv_head * task.blocking.splits * shape.rows();
+  return task;
+}
+
+AttentionTask AttentionPlan::task(Index index) const {
+  const Start* after =
+      std::ranges::upper_bound(starts_, starts_ + problem_.batch() + 1, index, {}, &Start::task);
+  const Index batch = after - starts_ - 1;
+  const Index per_head = (after->task - starts_[batch].task) / problem_.kv_heads();
+  index -= starts_[batch].task;
+  AttentionTask task = head(batch, index / per_head);
+  const SequenceBlocking& blocking = task.blocking;
+
+  // Later rows go first: under a causal mask they have the most keys, so short tasks come last.
+  const Index row_blocks = per_head / blocking.splits;
+  const Index block = row_blocks - 1 - index % row_blocks;
+  const Index panels = ceil_div(task.rows.end, panel_width_);
+  const auto first_row = [&](Index of_block) {
+    const Index panel = of_block * (panels / row_blocks) + std::min(of_block, panels % row_blocks);
+    return panel * panel_width_;
+  };
+  task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
+  task.keys = keys_of(problem_, task.sequence, task.rows).any;
+  if (blocking.splits > 1) {
+    task.split = index % per_head / row_blocks;
+    task.keys = intersection(task.keys, piece(blocking.first_split + task.split,
+                                              blocking.split_keys, task.sequence.kv_len));
+  }
+  return task;
+}
+
+}  // namespace attnkit

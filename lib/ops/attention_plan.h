@@ -1,0 +1,66 @@
+// An attention call as a numbered list of tasks.
+#pragma once
+
+#include "core/buffer.h"
+#include "core/problems.h"
+#include "ops/blocking.h"
+
+namespace attnkit {
+
+// Some rows of one KV head of one sequence, against some of its keys. Row r is query r / group of
+// the group's head r % group.
+struct AttentionTask {
+  Index batch = 0;
+  Sequence sequence;
+  SequenceBlocking blocking;
+  Index kv_head = 0;
+  Range rows;
+  Range keys;
+  // If the keys are split, the partial result of row r in split s has the number
+  // first_partial + r * blocking.splits + s.
+  Index split = 0;
+  Index first_partial = 0;
+};
+
+// The keys that length, causality and window leave to some rows of a KV head.
+struct KeyRanges {
+  Range any;  // to at least one of them
+  Range all;  // to every one
+};
+KeyRanges keys_of(const AttentionProblem& problem, const Sequence& sequence, Range rows);
+
+class AttentionPlan {
+ public:
+  // Where each sequence's tasks and partial results begin.
+  struct Start {
+    Index task = 0;
+    Index partial = 0;
+  };
+  static Index starts_needed(const AttentionProblem& problem) { return problem.batch() + 1; }
+
+  AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts);
+
+  Schedule schedule() const { return {starts_[problem_.batch()].task, workers_}; }
+  AttentionTask task(Index index) const;
+  // A whole KV head, for merging its splits.
+  AttentionTask head(Index batch, Index kv_head) const;
+
+  Index partials() const { return starts_[problem_.batch()].partial; }
+  // The most that any one task needs.
+  Index most_panels() const { return most_panels_; }
+  Index longest_block() const { return longest_block_; }
+  bool any_wide() const { return any_wide_; }
+
+ private:
+  SequenceShape shape_of(const Sequence& sequence) const;
+
+  const AttentionProblem& problem_;
+  Index panel_width_;
+  Start* starts_;
+  int workers_ = 1;
+  Index most_panels_ = 1;
+  Index longest_block_ = 0;
+  bool any_wide_ = false;
+};
+
+}  // namespace attnkit

@@ -1,0 +1,150 @@
+#include "ops/blocking.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace attnkit {
+namespace {
+
+// About five microseconds of one core, which is what handing work to another thread can cost.
+constexpr double kWorkPerThread = 500e3;
+// Operations that one core does in the time that it takes to bring in one element.
+constexpr double kWorkPerLoad = 12;
+constexpr double kWorkPerExp = 24;
+// Enough that a thread which falls behind holds the others up only briefly.
+constexpr Index kTasksPerWorker = 4;
+
+Index tune(const char* name, Index value) {
+  const char* text = std::getenv(name);
+  return text ? std::atol(text) : value;
+}
+
+double product_of(Index a, Index b, Index c = 1) {
+  return static_cast<double>(a) * static_cast<double>(b) * static_cast<double>(c);
+}
+
+// The size of `blocks` nearly equal pieces of `total`, in whole units.
+Index even_size(Index total, Index blocks, Index unit) {
+  return round_up(ceil_div(total, blocks), unit);
+}
+
+}  // namespace
+
+Machine machine_of(const BackendSetup& setup) {
+  return {setup.kernels.panel_width, setup.kernels.tile_rows, setup.caches,
+          setup.executor.threads()};
+}
+
+Index scratch_stride(Index length, Index panel_width) {
+  const Index stride = round_up(length, panel_width);
+  return stride % 256 == 0 ? stride + std::max<Index>(panel_width, 16) : stride;
+}
+
+int workers_for(double work, int threads) {
+  return static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(threads)));
+}
+
+GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
+  const double work = product_of(shape.batch, shape.n) *
+                      (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
+  const int workers = workers_for(work, machine.threads);
+  GemmPlan plan{.thin = !shape.packed && shape.m <= kThinGemmRows};
+
+  // A task's left block stays in L2 while the right operand streams past. Packing the right operand
+  // is paid once for each block of rows, so those are taller when it is not packed yet.
+  static const Index mc = tune("MC", 0), nc = tune("NC", 512), tpw = tune("TPW", kTasksPerWorker);
+  const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (2 * kDepthBlock * 4), 96, 512);
+  const Index most_rows = mc ? mc : shape.packed ? l2_rows : 2 * l2_rows;
+  const Index most_columns = plan.thin ? 1024 : nc;
+  Index row_blocks = ceil_div(shape.m, most_rows);
+  Index column_blocks = ceil_div(shape.n, most_columns);
+
+  // Cut further until the workers have many tasks each, or the same number.
+  const Index panels = ceil_div(shape.n, machine.panel_width);
+  for (;;) {
+    plan.rows = std::min(even_size(shape.m, row_blocks, machine.tile_rows), shape.m);
+    plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
+    plan.row_blocks = ceil_div(shape.m, plan.rows);
+    plan.column_blocks = ceil_div(shape.n, plan.columns);
+    plan.schedule = {shape.batch * plan.row_blocks * plan.column_blocks, workers};
+    const Index tasks = plan.schedule.tasks;
+    const Index rounds = ceil_div(tasks, workers);
+    if (rounds >= 2 * tpw || 20 * tasks >= 19 * rounds * workers) return plan;
+    const bool can_cut_rows = !plan.thin && plan.rows > 2 * machine.tile_rows;
+    if (column_blocks < panels && (plan.columns >= plan.rows || !can_cut_rows)) {
+      ++column_blocks;
+    } else if (can_cut_rows) {
+      ++row_blocks;
+    } else {
+      return plan;
+    }
+  }
+}
+
+SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
+                         const Machine& machine) {
+  const double elements = product_of(matrices, rows, length);
+  const int workers = workers_for(kWorkPerExp * elements, machine.threads);
+  SoftmaxPlan plan;
+  plan.bypass_cache = 4 * elements > static_cast<double>(machine.caches.last_level);
+  if (!strided && length > kSoftmaxChunk && workers > 1 &&
+      matrices * rows < kTasksPerWorker * workers) {
+    plan.shares_rows = true;
+    plan.schedule = {matrices * rows * ceil_div(length, kSoftmaxChunk), workers};
+    return plan;
+  }
+  // Strided rows share their cache lines with their neighbours, so they go a line's worth at a time.
+  static const Index sg = tune("SG", 32);
+  const Index in_l1 = std::clamp<Index>(machine.caches.l1 / sg / length, 1, 16);
+  plan.group = std::min(rows, strided ? 16 : in_l1);
+  const Index tasks = workers > 1 ? 2 * kTasksPerWorker * workers : 1;
+  plan.rows = even_size(rows, ceil_div(tasks, matrices), plan.group);
+  plan.schedule = {matrices * ceil_div(rows, plan.rows), workers};
+  return plan;
+}
+
+SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
+  const Index rows = shape.rows();
+  SequenceBlocking blocking{.wide_rows = rows};
+  // Self-attention is always wide, so that padding a sequence leaves its bits alone.
+  static const Index thin = tune("THIN", 16), kb = tune("KB", 0), tkb = tune("TKB", 64);
+  if (shape.q_len < shape.kv_len) {
+    const Index last_panel = rows % panel_width;
+    if (4 * last_panel <= 3 * std::min<Index>(panel_width, 16)) blocking.wide_rows -= last_panel;
+    if (rows <= thin) blocking.wide_rows = 0;
+  }
+  // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
+  blocking.key_block = shape.dim + shape.v_dim <= 512 ? 256 : 128;
+  if (kb) blocking.key_block = kb;
+  if (blocking.wide_rows == 0) blocking.key_block = tkb;
+
+  // Splits give a few queries on many keys up to 128 tasks. Each stays much larger than the partial
+  // result that it leaves behind.
+  const Index keys = std::max({Index{256}, 16 * rows, shape.keys.size() / 128 * shape.kv_heads});
+  blocking.split_keys = round_up(keys, blocking.key_block);
+  if (shape.keys.size() > blocking.split_keys) {
+    blocking.first_split = shape.keys.begin / blocking.split_keys;
+    blocking.splits = ceil_div(shape.keys.end, blocking.split_keys) - blocking.first_split;
+  }
+  return blocking;
+}
+
+double attention_work(const SequenceShape& shape) {
+  const double elements = product_of(1, shape.dim + shape.v_dim);
+  const double rows = product_of(1, shape.rows());
+  const double keys = product_of(1, shape.keys.size());
+  return product_of(1, shape.kv_heads) *
+         (rows * keys * (2 * elements + kWorkPerExp) + kWorkPerLoad * elements * (rows + keys));
+}
+
+Index panels_per_task(Index panels, Index dim, Index v_dim, int workers, const Machine& machine) {
+  // Queries and sums take half of L2, but there must be enough rows to pay for packing the keys.
+  static const Index tr = tune("TR", 0);
+  const Index in_l2 = machine.caches.l2 / 2 / (4 * std::max<Index>(dim + v_dim, 1));
+  const Index most = (tr ? tr : std::clamp<Index>(in_l2, 256, 1024)) / machine.panel_width;
+  if (workers == 1) return most;
+  const Index least = std::clamp<Index>(panels / workers, 1, ceil_div(64, machine.panel_width));
+  return std::clamp<Index>(panels / (kTasksPerWorker * workers), least, most);
+}
+
+}  // namespace attnkit

@@ -1,0 +1,110 @@
+// Every block size, and how each call is cut into tasks. Pure arithmetic on shapes.
+//
+// A size that sets the order of a sum depends only on the target and on one row's or one sequence's
+// own shape. Only the sizes of tasks follow the caches, the threads and the batch. That is what
+// keeps a result's bits the same.
+#pragma once
+
+#include "core/backend.h"
+#include "core/executor.h"
+#include "core/index.h"
+#include "core/kernel_set.h"
+
+namespace attnkit {
+
+struct Machine {
+  Index panel_width = 0;
+  Index tile_rows = 0;
+  CacheSizes caches;
+  int threads = 1;
+};
+
+Machine machine_of(const BackendSetup& setup);
+
+// The longest run of additions into one register. Longer ones lose accuracy, and a panel this deep
+// stays in the L1 cache.
+inline constexpr Index kDepthBlock = 256;
+
+// A row stride for scratch, in floats: whole panels, and never one at which a tile's rows would
+// compete for the same cache sets.
+Index scratch_stride(Index length, Index panel_width);
+
+// The threads worth waking for `work`, in floating-point operations or the time that as many take.
+int workers_for(double work, int threads);
+
+struct GemmShape {
+  Index batch = 1;
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  bool packed = false;  // the right operand is
+};
+
+struct GemmPlan {
+  Schedule schedule;
+  bool thin = false;  // few rows against an unpacked operand, which is read where it lies
+  Index rows = 0;     // of one task
+  Index columns = 0;
+  Index row_blocks = 0;
+  Index column_blocks = 0;
+};
+
+inline constexpr Index kThinGemmRows = 12;
+// Thin products take long runs along a row and short ones across rows, which are separate streams.
+inline constexpr Index kThinDepthAlong = 2048;
+inline constexpr Index kThinDepthAcross = 16;
+// An unpacked right operand is packed this many columns at a time.
+inline constexpr Index kPackedColumns = 128;
+
+GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
+
+// Longer rows are summed in chunks of this size.
+inline constexpr Index kSoftmaxChunk = 4096;
+
+struct SoftmaxPlan {
+  Schedule schedule;
+  bool shares_rows = false;  // few long rows: a task is one chunk of one row
+  Index group = 1;           // rows that go through each pass together
+  Index rows = 1;            // of one task
+  bool bypass_cache = false;
+};
+
+SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
+                         const Machine& machine);
+
+// One sequence's attention. A KV head's rows are its queries times the query heads that share it.
+struct SequenceShape {
+  Index kv_heads = 0;
+  Index group = 0;
+  Index q_len = 0;
+  Index kv_len = 0;
+  Range keys;  // that any query may see
+  Index dim = 0;
+  Index v_dim = 0;
+
+  Index rows() const { return q_len * group; }
+};
+
+// How a sequence's sums are ordered.
+struct SequenceBlocking {
+  Index wide_rows = 0;  // these run with queries across the lanes, and the rest as thin products
+  Index key_block = 0;
+  Index split_keys = 0;  // keys are split over tasks at multiples of this
+  Index first_split = 0;
+  Index splits = 1;
+};
+
+// Every key block is a multiple of this, which is a whole unit of every packed format.
+inline constexpr Index kKeyUnit = 32;
+
+// The head sizes at which fast arithmetic pays and cannot overflow.
+inline constexpr Range kFastDims = {16, 4097};
+
+SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width);
+
+double attention_work(const SequenceShape& shape);
+
+// The most panels in one task, when the call has `panels` in all, counting each head and split.
+Index panels_per_task(Index panels, Index dim, Index v_dim, int workers, const Machine& machine);
+
+}  // namespace attnkit

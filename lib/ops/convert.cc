@@ -1,0 +1,39 @@
+#include "ops/convert.h"
+
+#include <array>
+
+#include "core/float_mode.h"
+#include "core/layout.h"
+
+namespace attnkit {
+
+PackSource pack_source(const View& matrix, Range vectors, Range depth) {
+  if (column_major(matrix)) {
+    return {rows_of(matrix.transposed(), depth, vectors), Depth::across_rows};
+  }
+  return {rows_of(matrix, vectors, depth), Depth::along_rows};
+}
+
+void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
+                const Matrix& out) {
+  const PackSource source = pack_source(matrix, rows, columns);
+  kernels.f32.left.pack(source.rows, source.depth, 1, {out}, nullptr);
+}
+
+void convert(const KernelSet& kernels, const View& from, const MutableView& to) {
+  constexpr Index kChunk = 1024;
+  alignas(kCacheLine) std::array<float, kChunk + 128> values;  // room for the longest SVE vectors
+  const Matrix buffer = {values.data(), 0};
+  const FloatMode mode(Subnormals::keep);
+  const Index length = from.shape[-1];
+  for (Index row = 0; row < row_count(from); ++row) {
+    const Rows source = {from.dtype, 1, length, from.strides[-1], row_address(from, row)};
+    const MutableRows out = {to.dtype, 1, length, to.strides[-1], row_address(to, row)};
+    for (Index chunk = 0; chunk < ceil_div(length, kChunk); ++chunk) {
+      kernels.widen(source.columns(piece(chunk, kChunk, length)), buffer);
+      kernels.store(buffer, {}, out.columns(piece(chunk, kChunk, length)));
+    }
+  }
+}
+
+}  // namespace attnkit

@@ -1,0 +1,27 @@
+// Copies between views and f32 scratch, along whichever axis is contiguous.
+#pragma once
+
+#include "attnkit/view.h"
+#include "core/kernel_set.h"
+
+namespace attnkit {
+
+// Whether a matrix is better read down its columns.
+inline bool column_major(const View& matrix) {
+  return matrix.strides[-1] != 1 && matrix.strides[-2] == 1;
+}
+
+// Part of a matrix as the source of a packed operand whose vectors are the matrix's rows.
+struct PackSource {
+  Rows rows;
+  Depth depth;
+};
+PackSource pack_source(const View& matrix, Range vectors, Range depth);
+
+void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
+                const Matrix& out);
+
+// Copies `from` to `to`, which has the same shape and any floating-point type.
+void convert(const KernelSet& kernels, const View& from, const MutableView& to);
+
+}  // namespace attnkit

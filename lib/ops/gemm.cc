@@ -1,0 +1,231 @@
+// One blocked loop serves gemm and Linear. A task owns a block of the output, sums it in f32 scratch
+// one block of depth at a time, and then writes it out once.
+#include "ops/gemm.h"
+
+#include <algorithm>
+
+#include "core/layout.h"
+#include "ops/blocking.h"
+#include "ops/convert.h"
+
+namespace attnkit {
+namespace {
+
+// out = alpha * left·rightᵀ + beta * out + bias
+struct GemmJob {
+  View left;                              // [batch..., m, k]
+  View right{};                           // [batch..., n, k], unless it is packed
+  const PackedWeights* packed = nullptr;  // shared by the whole batch
+  MutableView out;
+  float alpha = 1;
+  float beta = 0;
+  std::optional<View> bias{};
+  bool bias_by_row = false;
+};
+
+struct GemmScratch {
+  GemmScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
+    const Index depth = std::min(job.left.shape[-1], plan.thin ? kThinDepthAlong : kDepthBlock);
+    const Index padded_depth = round_up(depth, 32);
+    left.stride = scratch_stride(padded_depth, width);
+    left.data = arena.take<float>(round_up(plan.rows, 32) * left.stride);
+    sums.stride = scratch_stride(plan.columns, width);
+    sums.data = arena.take<float>(plan.rows * sums.stride);
+    const bool packs_right = job.packed == nullptr && !plan.thin;
+    right = arena.take<float>(packs_right ? padded_depth * std::max(kPackedColumns, width) : 0);
+    work = arena.take<float>(plan.thin ? 0 : Format::work_size(depth, width));
+    bias = arena.take<float>(round_up(std::max(plan.rows, plan.columns), width));
+    ones = arena.take<float>(std::max(width, kThinGemmRows));
+  }
+
+  Matrix left;
+  Matrix sums;
+  float* right;
+  float* work;
+  float* bias;
+  float* ones;
+};
+
+class GemmTask {
+ public:
+  GemmTask(const KernelSet& kernels, const GemmJob& job, const GemmPlan& plan, Index task,
+           Arena& arena)
+      : kernels_(kernels),
+        job_(job),
+        scratch_(arena, job, plan, kernels.panel_width),
+        matrix_(task / (plan.row_blocks * plan.column_blocks)),
+        rows_(piece(task / plan.column_blocks % plan.row_blocks, plan.rows, job.out.shape[-2])),
+        columns_(piece(task % plan.column_blocks, plan.columns, job.out.shape[-1])),
+        depth_(job.left.shape[-1]),
+        left_(matrix_at(job.left, matrix_)) {
+    std::fill_n(scratch_.ones, std::max(kernels.panel_width, kThinGemmRows), 1.0F);
+  }
+
+  void sum_thin() const {
+    const View right = matrix_at(job_.right, matrix_);
+    const bool across = column_major(right);
+    const Index size = across ? kThinDepthAcross : kThinDepthAlong;
+    for (Index block = 0; block < ceil_div(depth_, size); ++block) {
+      const Range depth = piece(block, size, depth_);
+      kernels_.widen(rows_of(left_, rows_, depth), scratch_.left);
+      ThinProduct product = {scratch_.left, rows_.size(), pack_source(right, columns_, depth).rows,
+                             scratch_.sums, carry(block)};
+      if (across && depth.end < depth_) {
+        product.ahead = pack_source(right, columns_, piece(block + 1, size, depth_)).rows;
+      }
+      (across ? kernels_.mix_rows : kernels_.dot_rows)(product);
+    }
+  }
+
+  void sum_tiled(const Arithmetic& arithmetic) const {
+    const ArithmeticScope scope(arithmetic);
+    const Index width = kernels_.panel_width;
+    for (Index block = 0; block < ceil_div(depth_, kDepthBlock); ++block) {
+      const Range depth = piece(block, kDepthBlock, depth_);
+      const PackSource left = pack_source(left_, rows_, depth);
+      arithmetic.left.pack(left.rows, left.depth, 1, {scratch_.left}, scratch_.work);
+      for (Index column = columns_.begin; column < columns_.end; column += width) {
+        const Panels panels = job_.packed != nullptr ? packed_panels(block, column)
+                                                     : fresh_panels(arithmetic.right, depth, column);
+        arithmetic.multiply({.left = {scratch_.left},
+                             .right = {{panels.current, width}},
+                             .rows = rows_.size(),
+                             .depth = depth.size(),
+                             .sums = scratch_.sums.from(0, column - columns_.begin),
+                             .carry = carry(block),
+                             .ahead = panels.next});
+      }
+    }
+  }
+
+  void write_out() const {
+    const MutableView out = matrix_at(job_.out, matrix_);
+    if (job_.alpha != 1 || job_.beta != 0) {
+      kernels_.add_scaled(job_.alpha, scratch_.sums, job_.beta, rows_of(View(out), rows_, columns_));
+    }
+    Affine affine;
+    if (job_.bias) {
+      kernels_.widen(rows_of(with_axis(*job_.bias, 0), {0, 1}, job_.bias_by_row ? rows_ : columns_),
+                     {scratch_.bias, 0});
+      (job_.bias_by_row ? affine.row_offsets : affine.column_offsets) = scratch_.bias;
+    }
+    kernels_.store(scratch_.sums, affine, rows_of(out, rows_, columns_));
+  }
+
+ private:
+  struct Panels {
+    float* current;
+    const float* next;
+  };
+
+  const float* carry(Index block) const { return block > 0 ? scratch_.ones : nullptr; }
+
+  Panels packed_panels(Index block, Index column) const {
+    float* current = job_.packed->panel(block, column);
+    const Index next_column = column + kernels_.panel_width;
+    if (next_column < columns_.end) return {current, job_.packed->panel(block, next_column)};
+    const bool last = (block + 1) * kDepthBlock >= depth_;
+    return {current, last ? current : job_.packed->panel(block + 1, columns_.begin)};
+  }
+
+  // Packs a group of panels when `column` is the first of one.
+  Panels fresh_panels(const Format& format, Range depth, Index column) const {
+    const Index width = kernels_.panel_width;
+    const Index group = std::max<Index>(kPackedColumns / width, 1);
+    const Index slot = (column - columns_.begin) / width % group;
+    const Index words = format.words(depth.size()) * width;
+    if (slot == 0) {
+      const View right = matrix_at(job_.right, matrix_);
+      for (Index i = 0; i < group && column + i * width < columns_.end; ++i) {
+        const Range lanes = intersection({column + i * width, column + (i + 1) * width}, columns_);
+        const PackSource source = pack_source(right, lanes, depth);
+        format.pack(source.rows, source.depth, 1, {{scratch_.right + i * words, width}},
+                    scratch_.work);
+      }
+    }
+    return {scratch_.right + slot * words, scratch_.right + (slot + 1) % group * words};
+  }
+
+  const KernelSet& kernels_;
+  const GemmJob& job_;
+  GemmScratch scratch_;
+  Index matrix_;
+  Range rows_;
+  Range columns_;
+  Index depth_;
+  View left_;
+};
+
+const Arithmetic& arithmetic_for(const KernelSet& kernels, const GemmJob& job) {
+  if (job.packed != nullptr) return job.packed->arithmetic_for(job.left.dtype);
+  const bool both_bf16 = job.left.dtype == DType::bf16 && job.right.dtype == DType::bf16;
+  return both_bf16 && kernels.bf16.multiply != nullptr ? kernels.bf16 : kernels.f32;
+}
+
+void run_job(const BackendSetup& setup, const GemmJob& job) {
+  const GemmShape shape = {leading_count(job.out.shape, job.out.rank() - 2), job.out.shape[-2],
+                           job.out.shape[-1], job.left.shape[-1], job.packed != nullptr};
+  GemmPlan plan = plan_gemm(shape, machine_of(setup));
+  plan.thin = plan.thin && (job.right.strides[-1] == 1 || job.right.strides[-2] == 1);
+  const KernelSet& kernels = setup.kernels;
+  setup.executor.run(plan.schedule, bytes_for<GemmScratch>(job, plan, kernels.panel_width),
+                     Subnormals::keep, [&](Index index, Arena arena) {
+                       const GemmTask task(kernels, job, plan, index, arena);
+                       if (plan.thin) {
+                         task.sum_thin();
+                       } else {
+                         task.sum_tiled(arithmetic_for(kernels, job));
+                       }
+                       task.write_out();
+                     });
+}
+
+// A batch that shares its right operand is one tall matrix, if its strides allow.
+bool join_batch(GemmJob& job) {
+  const View left = with_joined_rows(job.left);
+  const MutableView out = with_joined_rows(job.out);
+  if (left.rank() != 2 || out.rank() != 2) return false;
+  job.left = left;
+  job.out = out;
+  return true;
+}
+
+}  // namespace
+
+void run_gemm(const BackendSetup& setup, const GemmProblem& problem) {
+  GemmJob job = {.left = problem.a,
+                 .right = problem.b.transposed(),
+                 .out = problem.out,
+                 .alpha = problem.alpha,
+                 .beta = problem.beta,
+                 .bias = problem.bias};
+  const Dims& strides = job.right.strides;
+  const bool shared = std::all_of(strides.begin(), strides.end() - 2, [](Index s) { return s == 0; });
+  if (shared && join_batch(job)) job.right = matrix_at(job.right, 0);
+
+  // The transposed product serves few columns, and an output that is stored by columns.
+  const Index m = job.out.shape[-2];
+  const Index n = job.out.shape[-1];
+  if (std::min(m, n) <= kThinGemmRows ? n < m : column_major(job.out)) {
+    std::swap(job.left, job.right);
+    job.out = job.out.transposed();
+    job.bias_by_row = true;
+  }
+  run_job(setup, job);
+}
+
+TiledLinear::TiledLinear(const BackendSetup& setup, const LinearWeights& weights)
+    : setup_(setup), weights_(setup, weights.weight) {
+  if (!weights.bias) return;
+  bias_ = Buffer(4 * weights.bias->shape[0]);
+  convert(setup.kernels, *weights.bias, {bias_.data(), DType::f32, weights.bias->shape});
+}
+
+void TiledLinear::run(const View& x, const MutableView& out) const {
+  GemmJob job = {.left = x, .packed = &weights_, .out = out, .alpha = x.shape[-1] > 0 ? 1.0F : 0.0F};
+  if (bias_.size() > 0) job.bias = View(bias_.data(), DType::f32, {out.shape[-1]});
+  join_batch(job);
+  run_job(setup_, job);
+}
+
+}  // namespace attnkit

@@ -1,0 +1,96 @@
+#include "ops/key_block.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace attnkit {
+namespace {
+
+Matrix take_matrix(Arena& arena, Index rows, Index length, Index width) {
+  const Index stride = scratch_stride(length, width);
+  return {arena.take<float>(rows * stride), stride};
+}
+
+Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index depth, Index width) {
+  return {take_matrix(arena, round_up(rows, 32), format.words(depth), width),
+          arena.take<float>(round_up(rows, width))};
+}
+
+}  // namespace
+
+KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup) : setup_(setup) {
+  const AttentionProblem& problem = setup.problem;
+  const Index keys = setup.plan.longest_block();
+  const Index width = setup.kernels.panel_width;
+  for (auto& table : tables_) table = arena.take<const std::byte*>(keys);
+  const auto take_packed = [&](const Format& format) {
+    return PackedBlock{take_left_operand(arena, format, keys, problem.dim(), width),
+                       take_left_operand(arena, format, problem.v_dim(), keys, width)};
+  };
+  if (setup.plan.any_wide()) exact_ = take_packed(setup.exact.left);
+  if (setup.fast != nullptr) fast_ = take_packed(setup.fast->left);
+  const bool needs_work = setup.fast != nullptr || &setup.exact != &setup.kernels.f32;
+  work_ = arena.take<float>(needs_work ? Format::work_size(std::max(keys, problem.dim()), width) : 0);
+  key_copy_ = take_matrix(arena, problem.k.strides[3] != 1 ? keys : 0, problem.dim(), width);
+  value_copy_ = take_matrix(arena, keys, problem.v_dim(), width);
+  spoilt_ = arena.take<bool>(keys);
+}
+
+Rows KeyBlock::locate(const View& view, const AttentionTask& task, Range keys, int table) const {
+  const AttentionProblem& problem = setup_.problem;
+  if (keys.empty()) return {};
+  const auto row_of = [&](Index key) {
+    return problem.key_row(view, task.batch, task.sequence, task.kv_head, key);
+  };
+  Rows rows = {view.dtype,      keys.size(),        view.shape[3],
+               view.strides[3], row_of(keys.begin), view.strides[2] * size_of(view.dtype)};
+  if (!problem.paged()) return rows;
+  const std::byte** entry = tables_[table];
+  rows.table = entry;
+  for (Index key = keys.begin; key < keys.end;) {
+    const std::byte* first = row_of(key);
+    const Index run = std::min(keys.end, round_up(key + 1, view.shape[2])) - key;
+    for (Index i = 0; i < run; ++i) *entry++ = first + i * rows.stride;
+    key += run;
+  }
+  return rows;
+}
+
+Rows KeyBlock::widened(const Rows& rows, const Matrix& copy) const {
+  setup_.kernels.widen(rows, copy);
+  return copy.rows(rows.count, rows.length);
+}
+
+void KeyBlock::move_to(const AttentionTask& task, Range keys, Range next, bool screen) {
+  const AttentionProblem& problem = setup_.problem;
+  range_ = keys;
+  exact_.ready = fast_.ready = false;
+  keys_ = locate(problem.k, task, keys, 0);
+  unscreened_values_ = values_ = locate(problem.v, task, keys, 1);
+  next_keys_ = locate(problem.k, task, next, 2);
+  next_values_ = locate(problem.v, task, next, 3);
+  if (keys_.step != 1) keys_ = widened(keys_, key_copy_);
+  if (values_.step != 1 || screen) values_ = widened(values_, value_copy_);
+  if (screen) screen_values();
+}
+
+void KeyBlock::screen_values() {
+  for (Index key = 0; key < values_.count; ++key) {
+    float* row = value_copy_[key];
+    spoilt_[key] = !setup_.kernels.all_finite(row, values_.length);
+    if (!spoilt_[key]) continue;
+    std::replace_if(row, row + values_.length, [](float value) { return !std::isfinite(value); }, 0);
+  }
+}
+
+const PackedBlock& KeyBlock::packed(const Arithmetic& arithmetic) {
+  PackedBlock& block = &arithmetic == setup_.fast ? fast_ : exact_;
+  if (!block.ready) {
+    block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);
+    block.value_norm = arithmetic.left.pack(values_, Depth::across_rows, 1, block.values, work_);
+    block.ready = true;
+  }
+  return block;
+}
+
+}  // namespace attnkit

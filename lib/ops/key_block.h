@@ -1,0 +1,70 @@
+// One block of a task's keys and values, in whichever forms its panels ask for. Contiguous, ragged
+// and paged keys differ only in how the rows are found.
+#pragma once
+
+#include <array>
+
+#include "core/buffer.h"
+#include "core/kernel_set.h"
+#include "ops/attention_plan.h"
+
+namespace attnkit {
+
+// How one call multiplies.
+struct AttentionSetup {
+  const AttentionProblem& problem;
+  const AttentionPlan& plan;
+  const KernelSet& kernels;
+  const Arithmetic& exact;
+  const Arithmetic* fast;  // null unless it was asked for and would pay
+};
+
+// Left operands for the two products of a wide panel.
+struct PackedBlock {
+  Operand keys;    // [key][dim]
+  Operand values;  // [v_dim][key]
+  float key_norm = 0;
+  float value_norm = 0;
+  bool ready = false;
+};
+
+class KeyBlock {
+ public:
+  KeyBlock(Arena& arena, const AttentionSetup& setup);
+
+  // With `screen`, values that are not finite read as zero, and spoilt() tells which keys had any.
+  void move_to(const AttentionTask& task, Range keys, Range next, bool screen);
+
+  Range range() const { return range_; }
+  const Rows& keys() const { return keys_; }
+  const Rows& values() const { return values_; }
+  const Rows& next_keys() const { return next_keys_; }
+  const Rows& next_values() const { return next_values_; }
+  const Rows& unscreened_values() const { return unscreened_values_; }
+  bool spoilt(Index key) const { return spoilt_[key - range_.begin]; }
+
+  const PackedBlock& packed(const Arithmetic& arithmetic);
+  float* work() const { return work_; }  // for packing any operand of this call
+
+ private:
+  Rows locate(const View& view, const AttentionTask& task, Range keys, int table) const;
+  Rows widened(const Rows& rows, const Matrix& copy) const;
+  void screen_values();
+
+  const AttentionSetup& setup_;
+  Range range_;
+  Rows keys_;
+  Rows values_;
+  Rows next_keys_;
+  Rows next_values_;
+  Rows unscreened_values_;
+  std::array<const std::byte**, 4> tables_{};
+  Matrix key_copy_;
+  Matrix value_copy_;
+  bool* spoilt_;
+  float* work_;
+  PackedBlock exact_;
+  PackedBlock fast_;
+};
+
+}  // namespace attnkit
