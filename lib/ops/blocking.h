@@ -41,7 +41,7 @@ struct GemmShape {
 };
 
 struct GemmPlan {
-  Schedule schedule;
+  Schedule schedule{};
   bool thin = false;  // few rows against an unpacked operand, which is read where it lies
   Index rows = 0;     // of one task
   Index columns = 0;
@@ -62,7 +62,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 inline constexpr Index kSoftmaxChunk = 4096;
 
 struct SoftmaxPlan {
-  Schedule schedule;
+  Schedule schedule{};
   bool shares_rows = false;  // few long rows: a task is one chunk of one row
   Index group = 1;           // rows that go through each pass together
   Index rows = 1;            // of one task
