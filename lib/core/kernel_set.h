@@ -26,8 +26,8 @@ struct Format {
   Index unit_depth = 1;
   Index unit_words = 1;
   // Packs `factor` times the source; a right operand takes at most one panel of vectors. `work`
-  // holds work_size() floats. Approximate formats return the largest L2 norm of a vector, which is
-  // not finite if any element is not.
+  // holds work_size() floats. Approximate formats return the largest L2 norm of a vector; for a
+  // left operand it is infinite if any element is not finite.
   float (*pack)(const Rows& source, Depth depth, float factor, const Operand& packed,
                 float* work) = nullptr;
 

@@ -172,7 +172,7 @@ inline float pack_f16_right(const Rows& source, Depth depth, float /*factor*/,
   return 0;
 }
 
-// Infinite for a lane that holds a NaN. The floor covers squares that underflow.
+// The floor covers squares that underflow.
 HWY_INLINE V l2_norms(Strip strip) {
   V first = splat(1e-34F);
   V second = hn::Zero(kFloats);
@@ -184,18 +184,25 @@ HWY_INLINE V l2_norms(Strip strip) {
     third = hn::MulAdd(strip[k + 2], strip[k + 2], third);
     fourth = hn::MulAdd(strip[k + 3], strip[k + 3], fourth);
   }
-  const V sum = hn::Add(hn::Add(first, second), hn::Add(third, fourth));
-  return hn::IfThenElse(hn::IsNaN(sum), splat(kInfinity), hn::Sqrt(sum));
+  return hn::Sqrt(hn::Add(hn::Add(first, second), hn::Add(third, fourth)));
+}
+
+// A NaN in a right vector spoils just its own lane of the product, as it should, so it is let by.
+template <bool kLeftSide>
+HWY_INLINE float largest(V norms) {
+  return hn::ReduceMax(kFloats,
+                       hn::IfThenElse(hn::IsNaN(norms), splat(kLeftSide ? kInfinity : 0), norms));
 }
 
 // Integers, with each vector scaled to an L2 norm of at most kNorm. By Cauchy-Schwarz no partial sum
 // of a dot product exceeds the product of the two norms, which stays under 2^31 with room for the
 // rounding of 4,096 elements.
-template <int kNorm>
+template <bool kLeftSide>
 struct Int16Encoder {
   static constexpr Index kDepth = 2;
   static constexpr Index kWords = 1;
   static constexpr float kLargest = 32700;
+  static constexpr float kNorm = kLeftSide ? 65000 : kLargest;
 
   static HWY_INLINE float encode(Strip strip, float factor, Matrix words, float* scales) {
     const V norms = l2_norms(strip);
@@ -215,7 +222,7 @@ struct Int16Encoder {
                           bits_of(hn::MulAdd(strip[k + 1], scale, rounder))),
           words[k / 2]);
     }
-    return hn::ReduceMax(kFloats, norms) * std::abs(factor);
+    return largest<kLeftSide>(norms) * std::abs(factor);
   }
 };
 
@@ -237,7 +244,7 @@ struct SplitBf16Encoder {
       put(low, words[word + (kLeftSide ? 32 : 16)]);
     }
     if (scales != nullptr) put(splat(factor), scales);
-    return hn::ReduceMax(kFloats, l2_norms(strip)) * std::abs(factor);
+    return largest<kLeftSide>(l2_norms(strip)) * std::abs(factor);
   }
 };
 

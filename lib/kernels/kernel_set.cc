@@ -45,7 +45,7 @@ void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
 #endif
   // Plain AVX-512 has two vector ports, so a multiply and an add for each pair gain nothing there.
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3
-  set.fast = {Paired<Int16Encoder<65000>>::kLeft, Paired<Int16Encoder<32700>>::kRight,
+  set.fast = {Paired<Int16Encoder<true>>::kLeft, Paired<Int16Encoder<false>>::kRight,
               multiply<PairMath<std::int16_t, std::int32_t>>, 1e-5F};
 #endif
 #endif
