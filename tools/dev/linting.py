@@ -69,7 +69,8 @@ def check_cpp(files: list[Path], fix: bool) -> dict[str, bool]:
 def mypy_passes(files: list[Path]) -> bool:
     """Each folder of scripts, and the package, is a program of its own."""
     programs = {file.parent for file in files if ROOT / "tests" not in file.parents}
-    return all([passes(PYTHON.tool("mypy"), "--strict", folder) for folder in sorted(programs)])
+    mypy: tuple[str | Path, ...] = ("env", "MYPYPATH=tools/python", PYTHON.tool("mypy"), "--strict")
+    return all([passes(*mypy, folder) for folder in sorted(programs)])
 
 
 def check_python(files: list[Path], fix: bool) -> dict[str, bool]:
