@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from builds import build_release
+from environments import CPP, run
 from linting import lint
 from python_package import python, wheel
 from testing import test
@@ -26,9 +29,18 @@ def bench(arguments: list[str]) -> NoReturn:
     os.execl(program, program, *arguments)
 
 
+def install(arguments: list[str]) -> None:
+    """PREFIX: install the libraries, headers, CLI, CMake package and pkg-config file"""
+    parser = argparse.ArgumentParser(prog="./dev install")
+    parser.add_argument("prefix", type=Path, help="the folder that gets bin, include and lib")
+    prefix = parser.parse_args(arguments).prefix.resolve()
+    run(CPP.tool("cmake"), "--install", build_release("attnkit_cli"), "--prefix", prefix)
+
+
 COMMANDS: list[Callable[[list[str]], None]] = [
     attnkit,
     bench,
+    install,
     test,
     lint,
     python,
