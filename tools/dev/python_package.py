@@ -31,7 +31,7 @@ def build_python() -> tuple[Path, dict[str, str]]:
 def python(arguments: list[str]) -> NoReturn:
     """ARGS...: run Python with the freshly built package, PyTorch, transformers and ONNX"""
     interpreter, env = build_python()
-    os.execve(interpreter, [interpreter, *arguments], env)
+    os.execve(interpreter, [str(interpreter), *arguments], env)
 
 
 def wheel(arguments: list[str]) -> None:

@@ -28,7 +28,9 @@ def needs_dispatcher(*tensors: Tensor | None) -> bool:
     grad_mode = torch.is_grad_enabled()
     for tensor in tensors:
         if tensor is not None and (
-            type(tensor) not in PLAIN_TYPES or tensor.is_meta or (grad_mode and tensor.requires_grad)
+            type(tensor) not in PLAIN_TYPES
+            or tensor.is_meta
+            or (grad_mode and tensor.requires_grad)
         ):
             return True
     return bool(

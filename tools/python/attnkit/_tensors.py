@@ -17,9 +17,7 @@ if torch.__version__ < "2.10":
     raise ImportError(f"attnkit needs PyTorch 2.10 or later for tensors, not {torch.__version__}")
 
 ELEMENT_TYPES.update({getattr(torch, element.name): element for element in _native.DType})
-PARALLEL_FOR = ctypes.c_void_p.from_buffer(
-    ctypes.CDLL(torch._C.__file__).torch_parallel_for
-).value
+PARALLEL_FOR = ctypes.c_void_p.from_buffer(ctypes.CDLL(torch._C.__file__).torch_parallel_for).value
 NO_GRADIENTS = (
     "attnkit computes no gradients. Train with PyTorch's own attention, or call attnkit under "
     "torch.no_grad() or on detached tensors"
@@ -73,14 +71,16 @@ def check_recording() -> bool:
 
 
 def refuse_tangent(tensor: Tensor) -> None:
-    if forward_ad.unpack_dual(tensor).tangent is not None:
+    if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
         raise NotImplementedError(NO_GRADIENTS)
 
 
 def refuse_gradients() -> None:
     """For a write into existing memory, which cannot carry forbid_backward's mark."""
     if torch.is_grad_enabled():
-        raise ValueError(f"a tensor requires a gradient, and this call writes in place. {NO_GRADIENTS}")
+        raise ValueError(
+            f"a tensor requires a gradient, and this call writes in place. {NO_GRADIENTS}"
+        )
 
 
 class _NoBackward(torch.autograd.Function):

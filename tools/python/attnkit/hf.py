@@ -34,7 +34,7 @@ def _refuse_model_with_own_attention(config: object) -> None:
     built_in = model is not None and model.__name__.startswith("transformers.models.")
     if built_in and not hasattr(model, "ALL_ATTENTION_FUNCTIONS"):
         raise ValueError(
-            f"a model with a {type(config).__name__} does not use transformers' AttentionInterface, "
+            f"a model with a {type(config).__name__} does not use the AttentionInterface, "
             'so attnkit cannot run it; load it with attn_implementation="eager"'
         )
 
@@ -43,11 +43,10 @@ def _mask(*, q_length: int, **options: Any) -> Tensor | None:
     """sdpa's boolean mask, or None if causality says it all."""
     if not torch.compiler.is_compiling():
         _refuse_model_with_own_attention(options.get("config"))
-    if options.get("mask_function") is not bidirectional_mask_function:
-        return sdpa_mask(q_length=q_length, **options)
     # Padding alone is the same for every query, so one row is made and read.
-    row = sdpa_mask(q_length=1, **options)
-    return None if row is None else row.expand(-1, -1, q_length, -1)
+    only_padding = options.get("mask_function") is bidirectional_mask_function
+    mask = sdpa_mask(q_length=1 if only_padding else q_length, **options)
+    return None if mask is None else mask.expand(-1, -1, q_length, -1)
 
 
 def _with_bias(mask: Tensor | None, bias: Tensor) -> Tensor:

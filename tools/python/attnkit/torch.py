@@ -76,7 +76,9 @@ def _with_common_heads(key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     if k_heads == v_heads or k_heads == 0 or v_heads == 0:
         return key, value
     heads = math.lcm(k_heads, v_heads)
-    return key.repeat_interleave(heads // k_heads, -3), value.repeat_interleave(heads // v_heads, -3)
+    return key.repeat_interleave(heads // k_heads, -3), value.repeat_interleave(
+        heads // v_heads, -3
+    )
 
 
 def _leading_shape(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> tuple[int, ...]:
@@ -127,7 +129,7 @@ class SelfAttention(nn.Module):
         self.value = nn.Linear(hidden_size, hidden_size, bias)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
-        """x is [batch, seq, hidden] or [seq, hidden]. mask broadcasts to [batch, heads, seq, seq]."""
+        """x is [batch, seq, hidden] or [seq, hidden]; mask fits [batch, heads, seq, seq]."""
         projections = (self.query, self.key, self.value)
         if all(map(_is_plain, projections)) and not torch.is_autocast_enabled("cpu"):
             return _operators.self_attention(

@@ -32,7 +32,8 @@ const Names& names() {
 // A member of a module. An import may drop the GIL, so a static's guard could deadlock here.
 class Imported {
  public:
-  constexpr Imported(const char* module, const char* name) : module_(module), name_(name) {}
+  constexpr Imported(const char* module, const char* name) noexcept
+      : module_(module), name_(name) {}
   bool loaded() const { return object_ != nullptr; }
   nb::handle get() {
     if (!loaded()) object_ = nb::getattr(nb::module_::import_(module_), name_).release().ptr();
@@ -72,7 +73,8 @@ bool is_instance(nb::handle object, Imported& type) {
 bool is_tensor(nb::handle object) {
   if (!tensor_class.loaded()) {
     const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    const nb::object type = torch.is_valid() ? nb::getattr(torch, "Tensor", nb::none()) : nb::none();
+    const nb::object type =
+        torch.is_valid() ? nb::getattr(torch, "Tensor", nb::none()) : nb::none();
     if (type.is_none() || !nb::isinstance(object, type)) return false;
   }
   return is_instance(object, tensor_class);
@@ -137,7 +139,9 @@ std::optional<MutableView> view_of_tensor(nb::handle tensor) {
     return has_memory && is_aligned(view) ? std::optional(view) : std::nullopt;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_RuntimeError)) throw;
-    return std::nullopt;  // sparse, nested or fake
+    return std::nullopt;  // sparse or fake
+  } catch (const nb::cast_error&) {
+    return std::nullopt;  // sizes that are symbols, as a jagged tensor's are
   }
 }
 

@@ -41,7 +41,8 @@ Context make_context(std::optional<int> threads, const std::optional<std::string
   if (threads == 0) throw nb::value_error("threads is 0; it must be None or at least 1");
   for (const BackendKind& kind : {highway_backend(), reference_backend()}) {
     if (kind.name != backend) continue;
-    return Context({.backend = kind, .target = target.value_or(""), .threads = threads.value_or(0)});
+    return Context(
+        {.backend = kind, .target = target.value_or(""), .threads = threads.value_or(0)});
   }
   throw Error(ErrorCode::unsupported,
               "the backend '" + backend + "' cannot run in Python; highway and reference can");
@@ -136,8 +137,9 @@ nb::object call_paged(nb::handle q, nb::handle k, nb::handle v, nb::handle block
   const auto table = nb::cast<nb::ndarray<const std::int32_t, nb::c_contig>>(
       nb::module_::import_("attnkit._arrays").attr("block_table")(block_table, queries.size()));
   const PagedKV kv{a.k, a.v, {table.data(), table.size()}};
-  return a.call.run(
-      [&] { attention_paged(a.context, a.q, kv, queries, a.keywords.out(), a.keywords.options()); });
+  return a.call.run([&] {
+    attention_paged(a.context, a.q, kv, queries, a.keywords.out(), a.keywords.options());
+  });
 }
 
 nb::object call_merge(const nb::iterable& outputs, const nb::iterable& lses, nb::handle out,

@@ -13,8 +13,8 @@ namespace {
                          std::string_view needed) {
   PyErr_Clear();
   const nb::str shown(nb::module_::import_("reprlib").attr("repr")(value));
-  throw Error(code, std::string(name) + " must be " + std::string(needed) + ", not " +
-                        shown.c_str());
+  throw Error(code,
+              std::string(name) + " must be " + std::string(needed) + ", not " + shown.c_str());
 }
 
 // Arrays and tensors become Python numbers or lists.
