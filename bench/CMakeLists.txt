@@ -14,6 +14,9 @@ target_link_libraries(attnkit_bench PRIVATE attnkit::attnkit attnkit_limits benc
 if(TARGET attnkit::onednn)
   target_link_libraries(attnkit_bench PRIVATE attnkit::onednn)
   target_compile_definitions(attnkit_bench PRIVATE ATTNKIT_HAS_ONEDNN)
+
+  add_library(attnkit_peers MODULE peers/native.cc)
+  target_link_libraries(attnkit_peers PRIVATE attnkit::onednn attnkit_limits)
 endif()
 
 if(ATTNKIT_TESTS)

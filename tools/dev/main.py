@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from builds import build_release
+from comparison import peers
 from environments import CPP, run
 from linting import lint
 from python_package import python, wheel
@@ -43,6 +44,7 @@ COMMANDS: list[Callable[[list[str]], None]] = [
     install,
     test,
     lint,
+    peers,
     python,
     wheel,
 ]

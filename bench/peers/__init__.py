@@ -1,0 +1,1 @@
+"""Times attnkit beside other libraries. docs/performance.md describes the method."""
