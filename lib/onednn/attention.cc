@@ -90,8 +90,10 @@ void run_primitives(Runtime& runtime, const AttentionBlock& block, float softcap
   Dims shape = block.q.shape;
   shape[-1] = block.k.shape[-2];
   const MutableView scores = scratch.tensor(DType::f32, shape);
-  matmul(runtime, {.a = block.q, .b = block.k.transposed(), .out = scores, .alpha = block.scale},
-         {.softcap = softcap, .addend = block.bias});
+  // The bias goes in through beta: as a broadcast post-op it makes oneDNN take its scalar code.
+  if (block.bias) copy(repeated(*block.bias, shape), scores);
+  matmul(runtime, {block.q, block.k.transposed(), scores, block.scale, block.bias ? 1.0F : 0.0F},
+         {.softcap = softcap});
   (empty_rows == EmptyRows::zero ? softmax : bare_softmax)(runtime, {scores, scores});
   matmul(runtime, {.a = scores, .b = block.v, .out = block.out});
 }
@@ -179,7 +181,8 @@ std::string_view graph_obstacle(const AttentionProblem& problem) {
   return too_large ? "more than 2^24 scores a head, or in a mask" : "";
 }
 
-// Graph SDPA gives each thread whole heads if there are enough, and else runs unfused.
+// Graph SDPA gives each thread whole heads if there are enough, and else runs unfused. For a few
+// queries, its copies of K and V cost more than that gains.
 bool graph_is_faster(const AttentionProblem& problem, int threads) {
   return problem.batch() * problem.heads() > Index{2} * threads && problem.q.shape[2] >= 32;
 }

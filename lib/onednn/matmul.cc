@@ -16,8 +16,6 @@ dnnl::post_ops post_operations(const GemmProblem& problem, const MatmulExtras& e
     operations.append_eltwise(dnnl::algorithm::eltwise_linear, extras.softcap, 0);
   }
   if (problem.beta != 0) operations.append_sum(problem.beta);
-  if (extras.addend)
-    operations.append_binary(dnnl::algorithm::binary_add, describe(*extras.addend));
   return operations;
 }
 
@@ -26,7 +24,6 @@ Primitive find_matmul(Runtime& runtime, const GemmProblem& problem, const Matmul
           std::bit_cast<std::int32_t>(extras.softcap), Index{problem.bias.has_value()},
           Index{extras.packed != nullptr}};
   for (const View& view : {problem.a, problem.b, View(problem.out)}) add_layout(key, view);
-  if (extras.addend) add_layout(key, *extras.addend);
 
   return runtime.matmuls.find(key, [&] {
     dnnl::primitive_attr attributes = primitive_attributes();
@@ -66,11 +63,6 @@ void execute(Runtime& runtime, const Primitive& primitive, const GemmProblem& pr
   if (problem.bias) arguments[DNNL_ARG_BIAS] = runtime.memory_of(*problem.bias);
   if (problem.alpha != 1) {
     arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS] = runtime.memory_of({&problem.alpha, {1}});
-  }
-  if (extras.addend) {
-    const int last = primitive.descriptor.get_primitive_attr().get_post_ops().len() - 1;
-    arguments[DNNL_ARG_ATTR_MULTIPLE_POST_OP(last) | DNNL_ARG_SRC_1] =
-        runtime.memory_of(*extras.addend);
   }
   runtime.execute(primitive, std::move(arguments));
 }

@@ -15,8 +15,7 @@ namespace attnkit::onednn {
 using PackedWeights = std::vector<dnnl::memory>;
 
 struct MatmulExtras {
-  float softcap = 0;                // of the product; 0: none
-  std::optional<View> addend{};     // added last; row-major f32, with size 1 where it broadcasts
+  float softcap = 0;                // of the product, before out is added; 0: none
   PackedWeights* packed = nullptr;  // given if b is the same on every call
 };
 

@@ -105,6 +105,14 @@ View without_repeats(View view, int axes) {
   return view;
 }
 
+View repeated(View view, const Dims& shape) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (view.shape[axis] == 1) view.strides[axis] = 0;
+  }
+  view.shape = shape;
+  return view;
+}
+
 View zeros(const Dims& shape) {
   static constexpr float kZero = 0;
   View view(&kZero, shape);

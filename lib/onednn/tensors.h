@@ -24,6 +24,9 @@ void* handle_of(const View& view);
 // broadcasts.
 View without_repeats(View view, int axes);
 
+// With each axis of size 1 repeated to fill `shape`.
+View repeated(View view, const Dims& shape);
+
 // Zeros of any shape, in no memory.
 View zeros(const Dims& shape);
 
