@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "attnkit/onednn.h"
+#include "core/backend_handle.h"
 #include "core/executor.h"
 #include "core/layout.h"
 #include "onednn/operations.h"
@@ -157,3 +158,8 @@ BackendKind onednn_backend(OneDnnAttention path) {
 }
 
 }  // namespace attnkit
+
+const attnkit_backend* attnkit_onednn_backend() {
+  static constexpr attnkit_backend kHandle{attnkit::onednn_backend};
+  return &kHandle;
+}

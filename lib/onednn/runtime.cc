@@ -80,7 +80,9 @@ MutableView Scratch::copy_of(const View& view, DType type) {
 }
 
 View Scratch::readable(const View& view, DType type) {
-  return view.dtype == type && is_plain(view) ? view : View(copy_of(view, type));
+  if (view.dtype == type && is_plain(view)) return view;
+  const bool by_columns = view.rank() > 1 && view.strides[-2] == 1;
+  return by_columns ? copy_of(view.transposed(), type).transposed() : copy_of(view, type);
 }
 
 }  // namespace attnkit::onednn
