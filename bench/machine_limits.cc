@@ -1,12 +1,14 @@
 #include "bench/machine_limits.h"
 
 #include <hwy/nanobenchmark.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <latch>
+#include <mutex>
 #include <new>
 #include <numeric>
 #include <thread>
@@ -76,6 +78,27 @@ namespace {
 HWY_EXPORT(multiply_add);
 HWY_EXPORT(read_streams);
 
+// Linux may start two threads on one CPU, and leave them there for longer than a trial lasts.
+class FreeCpus {
+ public:
+  FreeCpus() { sched_getaffinity(0, sizeof free_, &free_); }
+
+  // Keeps the calling thread to a CPU of its own, if one is left.
+  void claim_one() {
+    const std::scoped_lock turn(mutex_);
+    if (sched_setaffinity(0, sizeof free_, &free_) != 0) return;
+    const int cpu = sched_getcpu();
+    cpu_set_t own{};
+    CPU_SET(cpu, &own);
+    CPU_CLR(cpu, &free_);
+    sched_setaffinity(0, sizeof own, &own);
+  }
+
+ private:
+  std::mutex mutex_;
+  cpu_set_t free_{};
+};
+
 // Runs work(thread), which returns how much it did, on all threads at once. Gives the joint rate.
 template <class Work>
 double joint_rate(int threads, const Work& work) {
@@ -84,10 +107,12 @@ double joint_rate(int threads, const Work& work) {
   std::vector<Clock::time_point> ends(threads);
   std::vector<double> amounts(threads);
   std::latch ready(threads);
+  FreeCpus cpus;
   std::vector<std::jthread> workers;
   workers.reserve(threads);
   for (int thread = 0; thread < threads; ++thread) {
     workers.emplace_back([&, thread] {
+      cpus.claim_one();
       ready.count_down();
       while (!ready.try_wait()) std::this_thread::yield();
       starts[thread] = Clock::now();

@@ -1,7 +1,10 @@
-"""What Linux says of the CPU."""
+"""The CPU, and where threads run on it."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import os
 from pathlib import Path
 
 
@@ -16,3 +19,13 @@ def bf16_hardware() -> str:
     if "amx_bf16" in flags:
         return "amx"
     return "dot" if flags & {"avx512_bf16", "bf16"} else "none"
+
+
+def spread_threads() -> None:
+    """Keeps this process's other threads off the main thread's CPU. Linux can wake them all
+    on one CPU and leave them there, which would halve a library's speed for a whole turn."""
+    elsewhere = os.sched_getaffinity(0) - {ctypes.CDLL(None).sched_getcpu()}
+    for thread in map(int, os.listdir("/proc/self/task")):
+        if elsewhere and thread != os.getpid():
+            with contextlib.suppress(ProcessLookupError):  # it has just ended
+                os.sched_setaffinity(thread, elsewhere)

@@ -35,7 +35,8 @@ namespace {
 using Call = std::function<void()>;
 
 // The output comes first, then the inputs in the order of cases.py.
-Call call_for(std::string_view table, const std::vector<MutableView>& views, const Settings& settings) {
+Call call_for(std::string_view table, const std::vector<MutableView>& views,
+              const Settings& settings) {
   const Context context({.backend = onednn_backend(static_cast<OneDnnAttention>(settings.path)),
                          .threads = static_cast<int>(settings.threads)});
   const MutableView out = views[0];

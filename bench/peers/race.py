@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -57,8 +58,14 @@ def race(case: Case, run: Run, judge: Worker, workers: dict[str, Worker], folder
 def run_cases(cases: Sequence[Case], threads: int, rounds: int) -> Run:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        judge, gauge = (stack.enter_context(Worker(name)) for name in ("reference", "limits"))
-        workers = {library: stack.enter_context(Worker(library)) for library in LIBRARIES}
+
+        def start(name: str) -> Worker:
+            # A threaded MKL, which NumPy loads, would put its OpenMP runtime in place of oneDNN's.
+            os.environ["MKL_THREADING_LAYER"] = "INTEL" if name == "PyTorch" else "SEQUENTIAL"
+            return stack.enter_context(Worker(name))
+
+        judge, gauge = start("reference"), start("limits")
+        workers = {library: start(library) for library in LIBRARIES}
         versions = {name: worker.call(libraries.version, name) for name, worker in workers.items()}
         run = Run(gauge.call(native.cpu_name), bf16_hardware(), threads, rounds, versions)
 

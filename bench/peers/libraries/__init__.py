@@ -16,6 +16,7 @@ import numpy as np
 
 from ..arrays import Array, to_f64
 from ..cases import Case, checked_rows, read_inputs
+from ..machine import spread_threads
 
 OURS = "attnkit"
 LIBRARIES = (OURS, "PyTorch", "ONNX Runtime", "oneDNN", "OpenBLAS")
@@ -72,8 +73,8 @@ def prepare(
 def take_turn(name: str, seconds: float) -> float:
     """Calls a form over and over for so long, and at least once. Gives the shortest time."""
     call, best = _ready[name].call, math.inf
-    now = time.perf_counter()
-    deadline = now + seconds
+    spread_threads()
+    deadline = time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
         call()
