@@ -135,8 +135,10 @@ const std::vector<Workload>& workloads() {
 }
 
 void for_each_workload(const std::function<void(const Subject&, const Workload&)>& body) {
+  const std::size_t step = rounds(100) < 10 ? 5 : 1;
   for (const Subject& subject : kernel_subjects()) {
-    for (const Workload& workload : workloads()) {
+    for (std::size_t i = 0; i < workloads().size(); i += step) {
+      const Workload& workload = workloads()[i];
       INFO(workload.name, " on ", subject.name);
       body(subject, workload);
     }

@@ -32,7 +32,8 @@ struct Workload {
 // Each has just enough work to be shared between threads.
 const std::vector<Workload>& workloads();
 
-// Runs `body` for every kernel subject and workload, and names both if it fails.
+// Runs `body` for every kernel subject and workload, and names both if it fails. At an effort
+// under 10% it takes only some of the workloads.
 void for_each_workload(const std::function<void(const Subject&, const Workload&)>& body);
 
 }  // namespace attnkit::test

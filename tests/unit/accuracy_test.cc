@@ -14,14 +14,10 @@ void check_error(const AttentionCase& call, double limit) {
 }
 
 TEST_CASE("accuracy: every exact operation is within 1e-6") {
-  for (const Workload& workload : workloads()) {
-    if (workload.name.ends_with("fast")) continue;
-    CAPTURE(workload.name);
-    const Tensor expected = workload.run(reference());
-    for_each_context(kernel_subjects(), [&](const Context& context) {
-      CHECK(relative_l2_error(workload.run(context), expected) <= 1e-6);
-    });
-  }
+  for_each_workload([](const Subject& subject, const Workload& workload) {
+    if (workload.name.ends_with("fast")) return;
+    CHECK(relative_l2_error(workload.run(subject.context()), workload.run(reference())) <= 1e-6);
+  });
 }
 
 TEST_CASE("accuracy: half-precision inputs with an f32 output lose nothing more") {

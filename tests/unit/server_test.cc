@@ -219,7 +219,7 @@ std::uint64_t float_mode() {
 void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #endif
 
-TEST_CASE("server: the caller's floating-point mode is kept, and bits still ignore the threads") {
+TEST_CASE("float mode: the caller's is kept, and bits still ignore the threads") {
   for_each_workload([](const Subject& subject, const Workload& workload) {
     const std::uint64_t usual = float_mode();
     const Workload::Bound on_one = workload.bind(subject.context(1));

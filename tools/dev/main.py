@@ -14,6 +14,7 @@ from builds import build_release
 from comparison import peers
 from environments import CPP, run
 from linting import lint
+from portability import check
 from python_package import python, wheel
 from testing import test
 
@@ -44,6 +45,7 @@ COMMANDS: list[Callable[[list[str]], None]] = [
     install,
     test,
     lint,
+    check,
     peers,
     python,
     wheel,
