@@ -18,7 +18,14 @@ if(ATTNKIT_ONEDNN)
   install(FILES ../include/attnkit/onednn.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/attnkit)
 endif()
 if(ATTNKIT_CLI)
-  install(TARGETS attnkit_cli)
+  set(runtime_dir ${CMAKE_INSTALL_LIBDIR}/attnkit)
+  set_property(TARGET attnkit_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${runtime_dir})
+  set_target_properties(attnkit_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS attnkit_cli RUNTIME_DEPENDENCY_SET cli_libraries)
+  # `--component cli-runtime` adds the shared libraries that the CLI needs and the system lacks.
+  install(RUNTIME_DEPENDENCY_SET cli_libraries
+    PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread)\\.so" POST_EXCLUDE_REGEXES "^(/usr)?/lib"
+    LIBRARY DESTINATION ${runtime_dir} COMPONENT cli-runtime EXCLUDE_FROM_ALL)
 endif()
 
 configure_package_config_file(attnkit-config.cmake.in attnkit-config.cmake

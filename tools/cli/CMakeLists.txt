@@ -9,7 +9,7 @@ target_link_libraries(attnkit_formats PUBLIC attnkit::attnkit nlohmann_json::nlo
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(attnkit_cli ${sources})
-set_target_properties(attnkit_cli PROPERTIES OUTPUT_NAME attnkit INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(attnkit_cli PROPERTIES OUTPUT_NAME attnkit)
 target_link_libraries(attnkit_cli PRIVATE attnkit_formats CLI11::CLI11)
 if(ATTNKIT_ONEDNN)
   target_link_libraries(attnkit_cli PRIVATE attnkit::onednn)

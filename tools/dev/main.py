@@ -13,6 +13,7 @@ from typing import NoReturn
 from builds import build_release
 from comparison import peers
 from environments import CPP, run
+from fuzzing import fuzz
 from linting import lint
 from portability import check
 from python_package import python, wheel
@@ -36,12 +37,15 @@ def install(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="./dev install")
     parser.add_argument("prefix", type=Path, help="the folder that gets bin, include and lib")
     prefix = parser.parse_args(arguments).prefix.resolve()
-    run(CPP.tool("cmake"), "--install", build_release("attnkit_cli"), "--prefix", prefix)
+    command = (CPP.tool("cmake"), "--install", build_release("attnkit_cli"), "--prefix", prefix)
+    run(*command)
+    run(*command, "--component", "cli-runtime")  # so that the prefix outlives the checkout
 
 
 COMMANDS: list[Callable[[list[str]], None]] = [
     attnkit,
     bench,
+    fuzz,
     install,
     test,
     lint,
