@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "attnkit/context.h"
@@ -27,6 +29,9 @@ class Executor {
 
   // Calls body(task, arena) once for each task, starting them in order. The arena holds
   // `worker_bytes` that no other running task uses. The body must not throw.
+  //
+  // A body(task, following, arena) also learns, where that is settled, which task its worker runs
+  // next, so that it can prefetch for it.
   template <class Body>
   void run(Schedule schedule, Index worker_bytes, Subnormals subnormals, const Body& body) {
     const int workers = static_cast<int>(std::clamp<Index>(schedule.tasks, 1, schedule.workers));
@@ -36,8 +41,19 @@ class Executor {
     std::atomic<Index> next_task{0};
     auto work = [&](std::size_t worker) noexcept {
       const FloatMode mode(subnormals);
-      for (Index task = next_task++; task < schedule.tasks; task = next_task++) {
-        body(task, Arena(scratch.data() + static_cast<Index>(worker) * stride));
+      Index task = next_task++;
+      while (task < schedule.tasks) {
+        const Arena arena(scratch.data() + static_cast<Index>(worker) * stride);
+        std::optional<Index> following;
+        if constexpr (std::is_invocable_v<Body, Index, Arena>) {
+          body(task, arena);
+        } else {
+          // Near the end, a task that is held back could leave another worker idle.
+          if (task + 1 + 4 * Index{workers - 1} < schedule.tasks) following = next_task++;
+          if (following >= schedule.tasks) following.reset();
+          body(task, following, arena);
+        }
+        task = following ? *following : next_task++;
       }
     };
     const auto call = [](void* self, std::size_t worker) {

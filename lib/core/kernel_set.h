@@ -37,6 +37,18 @@ struct Format {
   }
 };
 
+// Memory that will be needed soon, for a product to prefetch while it runs.
+struct Upcoming {
+  const std::byte* const* rows = nullptr;
+  Index count = 0;
+  Index bytes = 0;  // of each
+
+  Upcoming share(Index index, Index shares) const {
+    const Index first = count * index / shares;
+    return {rows + first, count * (index + 1) / shares - first, bytes};
+  }
+};
+
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
 struct Product {
   Operand left;  // readable, though not used, up to a multiple of 32 rows
@@ -45,7 +57,8 @@ struct Product {
   Index depth = 0;
   Matrix sums;
   const float* carry = nullptr;  // null: the old sums are not read
-  const float* ahead = nullptr;  // a right operand of the same size to prefetch meanwhile
+  const float* next_right = nullptr;  // of the same size; it is prefetched too
+  Upcoming upcoming{};
 };
 
 // One way to multiply: a format for each side, and the tile that takes them.
@@ -60,6 +73,8 @@ struct Arithmetic {
   void (*leave)() = nullptr;
 };
 
+inline constexpr Index kMostThinRows = 16;
+
 // A product for a few f32 rows, whose other operand is read where it lies and must have a step of 1.
 struct ThinProduct {
   Matrix left;  // zero past its depth, up to a whole vector
@@ -67,7 +82,7 @@ struct ThinProduct {
   Rows right;
   Matrix sums;
   const float* carry = nullptr;  // a factor for each row of the old sums; null: they are not read
-  Rows ahead{};                  // prefetched meanwhile
+  Upcoming upcoming{};
 };
 
 // The state of an online softmax, one value for each row, padded to the panel width.

@@ -66,8 +66,9 @@ struct Amx {
     const Index words = ceil_div(product.depth, 32) * kUnitWords;
     const Index blocks = ceil_div(product.rows, kBlock);
     if (blocks == 0) return;
-    Lookahead ahead = {address_of(product.ahead), 0};
-    if (product.ahead != nullptr) ahead.pace = ceil_div(kSide * kPanelRowBytes, blocks);
+    Lookahead ahead = {address_of(product.next_right), 0};
+    if (product.next_right != nullptr) ahead.pace = ceil_div(kSide * kPanelRowBytes, blocks);
+    Prefetcher upcoming(product.upcoming, blocks);
     alignas(kCacheLine) float sums[2][kBlock * kBlock];
     for (Index block = 0; block < blocks; ++block) {
       const Range rows = piece(block, kBlock, product.rows);
@@ -78,6 +79,7 @@ struct Amx {
       } else {
         sum_block<false>(left, product.right.words, words, ahead, out);
       }
+      upcoming.advance();
       if (block > 0) finish_block(product, piece(block - 1, kBlock, product.rows), sums[1 - block % 2]);
     }
     finish_block(product, piece(blocks - 1, kBlock, product.rows), sums[(blocks - 1) % 2]);

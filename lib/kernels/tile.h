@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/formats.h"
+#include "kernels/prefetcher.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -17,6 +18,7 @@ struct F32Math {
   static constexpr Index kRightRows = 2;
   static constexpr bool kLeftScales = false;
   static constexpr bool kRightScales = false;
+  using Sums = Floats;
 
   static HWY_INLINE const float* strip(const float* panel, Index lane) { return panel + lane; }
   template <int kStep>
@@ -53,16 +55,20 @@ struct PairMath : F32Math {
   static constexpr bool kRightScales = true;
   using Sums = hn::Rebind<Sum, Floats>;
 
-  static HWY_INLINE V mul_add(V left, V right, V sum) {
-    const hn::Repartition<T, Floats> pairs;
+  static HWY_INLINE hn::Vec<Sums> mul_add(V left, V right, hn::Vec<Sums> sum) {
+ const hn::Repartition<T, Floats> pairs;
     auto rest = hn::Zero(Sums());
     const auto sums = hn::ReorderWidenMulAccumulate(
-        Sums(), hn::BitCast(pairs, left), hn::BitCast(pairs, right), hn::BitCast(Sums(), sum), rest);
-    return hn::BitCast(kFloats, hn::RearrangeToOddPlusEven(sums, rest));
+        Sums(), hn::BitCast(pairs, left), hn::BitCast(pairs, right), sum, rest);
+    auto result = hn::RearrangeToOddPlusEven(sums, rest);
+#if HWY_ARCH_X86
+    asm("" : "+v"(result.raw));  // or the compiler regroups integer sums and runs out of registers
+#endif
+    return result;
   }
-  static HWY_INLINE V total(V sum) {
-    if constexpr (std::is_integral_v<Sum>) {
-      return hn::ConvertTo(kFloats, hn::BitCast(Sums(), sum));
+  static HWY_INLINE V total(hn::Vec<Sums> sum) {
+ if constexpr (std::is_integral_v<Sum>) {
+      return hn::ConvertTo(kFloats, sum);
     } else {
       return sum;
     }
@@ -71,7 +77,7 @@ struct PairMath : F32Math {
 
 // Scales one vector of finished dot products and adds it to the product's sums.
 template <class Math>
-HWY_INLINE void finish_vector(const Product& product, Index row, Index lane, V sum) {
+HWY_INLINE void finish_vector(const Product& product, Index row, Index lane, hn::Vec<typename Math::Sums> sum) {
   V value = Math::total(sum);
   if constexpr (Math::kRightScales) {
     if (Math::kLeftScales || product.right.scales != nullptr) {
@@ -96,8 +102,10 @@ struct Tile;
 template <class Math, std::size_t... kRow>
 struct Tile<Math, std::index_sequence<kRow...>> {
   static constexpr Index kRows = sizeof...(kRow);
+  template <std::size_t>
+  using Sum = hn::Vec<typename Math::Sums>;
 
-  static HWY_INLINE void step_row(float left, V right_low, V right_high, V& low, V& high) {
+  static HWY_INLINE void step_row(float left, V right_low, V right_high, Sum<0>& low, Sum<0>& high) {
     const V broadcast = splat(left);
     low = Math::mul_add(broadcast, right_low, low);
     high = Math::mul_add(broadcast, right_high, high);
@@ -105,7 +113,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
 
   template <int kStep>
   static HWY_INLINE void step(const float* left, Index stride, const float* right,
-                              Each<kRow>&... low, Each<kRow>&... high) {
+                              Sum<kRow>&... low, Sum<kRow>&... high) {
     const V right_low = Math::template load_right<kStep>(right, 0);
     const V right_high = Math::template load_right<kStep>(right, lanes());
     (step_row(left[Index{kRow} * stride + kStep], right_low, right_high, low, high), ...);
@@ -113,7 +121,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
 
   template <bool kPrefetch>
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
-                             Each<kRow>... low, Each<kRow>... high) {
+                             Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
     const Index stride = product.left.words.stride;
     const float* left = product.left.words[row];
@@ -124,7 +132,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
       right += Math::kRightRows * panel_width();
       if constexpr (kPrefetch) {
         prefetch(ahead.address);
-        if (kRows < kTileRows + 1 && Math::kRightRows == 2) prefetch(ahead.address + ahead.pace / 2);
+        if (Math::kRightRows == 2) prefetch(ahead.address + ahead.pace / 2);
         ahead.address += ahead.pace;
       }
     }
@@ -136,11 +144,12 @@ struct Tile<Math, std::index_sequence<kRow...>> {
 
   // `rows` is a whole number of tiles.
   template <bool kPrefetch>
-  static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead) {
+  static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead, Prefetcher& upcoming) {
     const Product product = shared;  // copies, which the stores cannot alias
     Lookahead ahead = shared_ahead;
-    const V zero = hn::Zero(kFloats);
+    const auto zero = hn::Zero(typename Math::Sums());
     for (Index row = rows.begin; row < rows.end; row += kRows) {
+      upcoming.advance();
       for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
         if constexpr (kPrefetch) (prefetch(address_of(product.sums[row + kRow] + lane)), ...);
         sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
@@ -152,7 +161,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
 
 template <class Math, bool kPrefetch, std::size_t... kHeight>
 HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...> /*heights*/) {
-  using Run = void (*)(const Product&, Range, Lookahead&);
+  using Run = void (*)(const Product&, Range, Lookahead&, Prefetcher&);
   static constexpr Run kRuns[] = {
       Tile<Math, std::make_index_sequence<kHeight + 1>>::template run<kPrefetch>...};
   if (product.rows == 0) return;
@@ -161,17 +170,18 @@ HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...
   const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
   const std::uint64_t height = (rows + tiles - 1) / tiles;
   const auto split = static_cast<Index>((rows - tiles * (height - 1)) * height);
-  Lookahead ahead = {address_of(product.ahead), 0};
+  Lookahead ahead = {address_of(product.next_right), 0};
   if (kPrefetch) ahead.pace = ceil_div(Math::kRightRows * 8 * lanes(), static_cast<Index>(tiles));
-  kRuns[height - 1](product, {0, split}, ahead);
-  if (split < product.rows) kRuns[height - 2](product, {split, product.rows}, ahead);
+  Prefetcher upcoming(product.upcoming, static_cast<Index>(tiles));
+  kRuns[height - 1](product, {0, split}, ahead, upcoming);
+  if (split < product.rows) kRuns[height - 2](product, {split, product.rows}, ahead, upcoming);
 }
 
 template <class Math>
 void multiply(const Product& product) {
   constexpr auto kHeights = std::make_index_sequence<kTileRows>();
   if constexpr (!Math::kLeftScales) {  // integers serve attention alone, which never looks ahead
-    if (product.ahead != nullptr) return run_tiles<Math, true>(product, kHeights);
+    if (product.next_right != nullptr) return run_tiles<Math, true>(product, kHeights);
   }
   run_tiles<Math, false>(product, kHeights);
 }

@@ -7,30 +7,61 @@ HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
 // exp(x) for x <= 0, within 2e-7. NaN stays NaN, and anything below -87.7 gives exactly 0.
-HWY_INLINE V exp_nonpositive(V x) {
-  const V floor = splat(-88.0F);
+//
+// It is one long chain of dependent steps, so it takes several vectors and steps them together.
+template <class Indices>
+struct Exp;
+
+template <std::size_t... kEach>
+struct Exp<std::index_sequence<kEach...>> {
+  // x / ln 2 = n + f. Adding kRounder leaves n + 127 in the low bits: the exponent field of 2^n.
+  static constexpr float kLog2e = 1.44269504F;
+  static constexpr float kRounder = 0x1.8p23F + 127;
+
+  static HWY_INLINE V floored(V x) {
+    const V floor = splat(-88.0F);
 #if HWY_ARCH_X86
-  x = hn::Max(floor, x);  // maxps returns its second operand if either is NaN
+    return hn::Max(floor, x);  // maxps returns its second operand if either is NaN
 #else
-  x = hn::IfThenElse(hn::Lt(x, floor), floor, x);
+    return hn::IfThenElse(hn::Lt(x, floor), floor, x);
 #endif
-  // x / ln 2 = n + f. Adding `rounder` leaves n + 127 in the low bits: the exponent field of 2^n.
-  const V log2e = splat(1.44269504F);
-  const V rounder = splat(0x1.8p23F + 127);
-  const V biased = hn::MulAdd(x, log2e, rounder);
-  const V f = hn::MulSub(x, log2e, hn::Sub(biased, rounder));
+  }
+
   // Minimax for the relative error of 2^f on [-1/2, 1/2], with 2^0 exact.
-  V power = hn::MulAdd(f, splat(0.00132647273F), splat(0.00967151299F));
-  power = hn::MulAdd(f, power, splat(0.0555073358F));
-  power = hn::MulAdd(f, power, splat(0.240222424F));
-  power = hn::MulAdd(f, power, splat(0.693147004F));
-  power = hn::MulAdd(f, power, splat(1.0F));
-  return hn::Mul(power, from_bits(hn::ShiftLeft<23>(bits_of(biased))));
+  static HWY_INLINE void evaluate(Each<kEach>&... f, Each<kEach>... scale, Each<kEach>... power) {
+    ((power = hn::MulAdd(f, power, splat(0.0555073358F))), ...);
+    ((power = hn::MulAdd(f, power, splat(0.240222424F))), ...);
+    ((power = hn::MulAdd(f, power, splat(0.693147004F))), ...);
+    ((f = hn::Mul(hn::MulAdd(f, power, splat(1)), scale)), ...);
+  }
+
+  static HWY_INLINE void reduce(Each<kEach>&... x, Each<kEach>... biased) {
+    ((x = hn::MulSub(x, splat(kLog2e), hn::Sub(biased, splat(kRounder)))), ...);
+    evaluate(x..., from_bits(hn::ShiftLeft<23>(bits_of(biased)))...,
+             hn::MulAdd(x, splat(0.00132647273F), splat(0.00967151299F))...);
+  }
+
+  static HWY_INLINE void run(Each<kEach>&... x) {
+    ((x = floored(x)), ...);
+    reduce(x..., hn::MulAdd(x, splat(kLog2e), splat(kRounder))...);
+  }
+};
+
+template <class... Vectors>
+HWY_INLINE void exponentiate(Vectors&... x) {
+  Exp<std::index_sequence_for<Vectors...>>::run(x...);
 }
 
-HWY_INLINE V weigh_in_place(float* score, V max) {
-  const V weight = exp_nonpositive(hn::Sub(load(score), max));
-  put(weight, score);
+HWY_INLINE V exp_of(V x) {
+  exponentiate(x);
+  return x;
+}
+
+template <bool kKeepLogs>
+HWY_INLINE V weigh_vector(V x, V max, float* out) {
+  const V log = hn::Sub(x, max);
+  const V weight = exp_of(log);
+  put(kKeepLogs ? log : weight, out);
   return weight;
 }
 
@@ -51,12 +82,27 @@ inline void weigh_panel(float* scores, Index keys, const Running& running) {
     }
     V sum_low = hn::Zero(kFloats);
     V sum_high = hn::Zero(kFloats);
-    for (float* key = scores; key != end; key += width) {
-      sum_low = hn::Add(sum_low, weigh_in_place(key + lane, max_low));
-      sum_high = hn::Add(sum_high, weigh_in_place(key + upper, max_high));
+    float* key = scores;
+    for (; key + width < end; key += 2 * width) {
+      V low = hn::Sub(load(key + lane), max_low);
+      V high = hn::Sub(load(key + upper), max_high);
+      V next_low = hn::Sub(load(key + width + lane), max_low);
+      V next_high = hn::Sub(load(key + width + upper), max_high);
+      exponentiate(low, high, next_low, next_high);
+      put(low, key + lane);
+      put(high, key + upper);
+      put(next_low, key + width + lane);
+      put(next_high, key + width + upper);
+      // In key order, so that the bits do not depend on where the block's hidden keys were cut off.
+      sum_low = hn::Add(hn::Add(sum_low, low), next_low);
+      sum_high = hn::Add(hn::Add(sum_high, high), next_high);
     }
-    const V carry_low = exp_nonpositive(hn::Sub(old_low, max_low));
-    const V carry_high = exp_nonpositive(hn::Sub(old_high, max_high));
+    if (key != end) {
+      sum_low = hn::Add(sum_low, weigh_vector<false>(load(key + lane), max_low, key + lane));
+      sum_high = hn::Add(sum_high, weigh_vector<false>(load(key + upper), max_high, key + upper));
+    }
+    const V carry_low = exp_of(hn::Sub(old_low, max_low));
+    const V carry_high = exp_of(hn::Sub(old_high, max_high));
     put(max_low, running.max + lane);
     put(max_high, running.max + upper);
     put(carry_low, running.carry + lane);
@@ -80,12 +126,9 @@ HWY_INLINE float row_max(const float* x, Index length, float least) {
   return hn::ReduceMax(kFloats, hn::Max(first, second));
 }
 
-template <bool kKeepLogs>
-HWY_INLINE V weigh_vector(V x, V max, float* out) {
-  const V log = hn::Sub(x, max);
-  const V weight = exp_nonpositive(log);
-  put(kKeepLogs ? log : weight, out);
-  return weight;
+template <class... Vectors>
+HWY_INLINE void put_in_a_row(float* to, Vectors... values) {
+  ((put(values, to), to += lanes()), ...);
 }
 
 template <bool kKeepLogs>
@@ -94,18 +137,22 @@ HWY_INLINE float weigh_row(const float* x, Index length, V max, float* out, std:
   const Index n = lanes();
   V sum = hn::Zero(kFloats);
   Index i = 0;
-  for (; i + 2 * n <= length; i += 2 * n) {
-    for (Index byte = 0; byte < 8 * n; byte += kCacheLine) {
+  for (; i + 4 * n <= length; i += 4 * n) {
+    for (Index byte = 0; byte < 16 * n; byte += kCacheLine) {
       prefetch(read_next + 4 * i + byte);
       prefetch(write_next + 4 * i + byte);
     }
-    const V first = weigh_vector<kKeepLogs>(load(x + i), max, out + i);
-    const V second = weigh_vector<kKeepLogs>(load(x + i + n), max, out + i + n);
-    sum = hn::Add(sum, hn::Add(first, second));
+    V first = hn::Sub(load(x + i), max);
+    V second = hn::Sub(load(x + i + n), max);
+    V third = hn::Sub(load(x + i + 2 * n), max);
+    V fourth = hn::Sub(load(x + i + 3 * n), max);
+    if constexpr (kKeepLogs) put_in_a_row(out + i, first, second, third, fourth);
+    exponentiate(first, second, third, fourth);
+    if constexpr (!kKeepLogs) put_in_a_row(out + i, first, second, third, fourth);
+    sum = hn::Add(sum, hn::Add(hn::Add(first, second), hn::Add(third, fourth)));
   }
-  if (i + n <= length) {
+  for (; i + n <= length; i += n) {
     sum = hn::Add(sum, weigh_vector<kKeepLogs>(load(x + i), max, out + i));
-    i += n;
   }
   if (i < length) {
     const V tail = hn::LoadNOr(splat(-kInfinity), kFloats, x + i, length - i);
@@ -126,7 +173,7 @@ inline void weigh_rows(const SoftmaxRows& job) {
     const Index count = x.count - row;
     const V drop = hn::Sub(load_some(kFloats, running.carry + row, count),
                            load_some(kFloats, running.max + row, count));
-    put(exp_nonpositive(drop), running.carry + row);
+    put(exp_of(drop), running.carry + row);
   }
   for (Index row = 0; row < x.count; ++row) {
     const auto* from = as<float>(x[row]);

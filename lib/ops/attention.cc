@@ -54,9 +54,9 @@ void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
   const Partials partials(partial_arena, call);
 
   executor.run(plan.schedule(), bytes_for<AttentionLoop>(call), Subnormals::flush,
-               [&](Index task, Arena arena) {
-                 const ArithmeticScope scope(call.fast != nullptr ? *call.fast : call.exact);
-                 AttentionLoop(arena, call).run(plan.task(task), partials);
+               [&](Index task, std::optional<Index> following, Arena arena) {
+ const ArithmeticScope scope(call.fast != nullptr ? *call.fast : call.exact);
+                 AttentionLoop(arena, call).run(plan.task(task), following ? plan.task(*following) : AttentionTask(), partials);
                });
   if (plan.partials() == 0) return;
 

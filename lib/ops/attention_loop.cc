@@ -57,10 +57,12 @@ AttentionLoop::AttentionLoop(Arena& arena, const AttentionSetup& setup)
   factors_ = arena.take<float>(width_);
   input_rows_ = arena.take<const std::byte*>(width_);
   output_rows_ = arena.take<std::byte*>(width_);
+  upcoming_rows_ = arena.take<const std::byte*>(2 * keys + 2 * width_);
 }
 
-void AttentionLoop::run(const AttentionTask& task, const Partials& partials) {
+void AttentionLoop::run(const AttentionTask& task, const AttentionTask& following, const Partials& partials) {
   task_ = task;
+  following_ = following;
   panels_ = {panels_.data(), static_cast<std::size_t>(ceil_div(task.rows.size(), width_))};
   std::fill_n(ones_, width_, 1.0F);
   // A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so the values are
@@ -96,30 +98,55 @@ void AttentionLoop::start(Panel& panel, Index index) const {
 // Returns false if a hidden value may have spoilt the result.
 bool AttentionLoop::sum_over_keys(bool screen, const Partials& partials) {
   for (Index i = 0; i < std::ssize(panels_); ++i) start(panels_[i], i);
-  const Index size = task_.blocking.key_block;
-  const Range needed = {round_down(task_.keys.begin, kKeyUnit), task_.keys.end};
-  const Range blocks = {needed.begin / size, task_.keys.empty() ? 0 : ceil_div(needed.end, size)};
-  for (Index block = blocks.begin; block < blocks.end; ++block) {
-    const Range whole = piece(block, size, task_.sequence.kv_len);
-    block_.move_to(task_, intersection(whole, needed),
-                   intersection({whole.end, whole.end + size}, needed), screen);
-    for (Panel& panel : panels_) attend(panel, whole, screen);
-  }
   const bool may_be_spoilt = !screen && (problem_.mask || problem_.windowed());
-  for (const Panel& panel : panels_) {
-    if (may_be_spoilt && !came_out_finite(panel)) return false;
-    finish(panel, partials);
+  const Range blocks = task_.blocks();
+  for (Index block = blocks.begin; block < blocks.end; ++block) {
+    const bool last = block + 1 == blocks.end;
+    block_.move_to(task_, task_.needed_keys(block), screen);
+    const Upcoming keys =
+        last ? block_.upcoming(following_, following_.needed_keys(following_.blocks().begin))
+             : block_.upcoming(task_, task_.needed_keys(block + 1));
+    for (Index i = 0; i < std::ssize(panels_); ++i) {
+      attend(panels_[i], block, upcoming_for(i, block, keys), screen);
+      if (!last) continue;
+      if (may_be_spoilt && !came_out_finite(panels_[i])) return false;
+      finish(panels_[i], partials);
+    }
   }
   return true;
 }
 
-void AttentionLoop::attend(Panel& panel, Range whole_block, bool screen) {
+// A panel's share of the next block's keys, and the queries and outputs that are about to be touched.
+Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& keys) {
+  const Upcoming share = keys.share(panel, std::ssize(panels_));
+  static const bool off = std::getenv("NOPF");
+  if (off) return {};
+  if (!panels_[panel].wide) return keys;
+  Upcoming all = {upcoming_rows_, 0, share.bytes};
+  const auto add = [&](const AttentionTask& task, Range rows, const View& view) {
+    all.count += query_rows(problem_, task, rows, view, upcoming_rows_ + all.count).count;
+    all.bytes = std::max(all.bytes, view.shape[3] * size_of(view.dtype));
+  };
+  const Range blocks = task_.blocks();
+  if (panel + 1 < std::ssize(panels_)) {
+    if (block == blocks.begin) add(task_, panels_[panel + 1].rows, problem_.q);
+  } else if (const Range rows = following_.rows; block + 1 == blocks.end) {
+    add(following_, intersection({rows.begin, rows.begin + width_}, rows), problem_.q);
+  }
+  if (block + 1 == blocks.end) add(task_, panels_[panel].rows, problem_.out);
+  std::copy_n(share.rows, share.count, upcoming_rows_ + all.count);
+  all.count += share.count;
+  return all;
+}
+
+void AttentionLoop::attend(Panel& panel, Index block, const Upcoming& upcoming, bool screen) {
   const Visibility visibility = options_.visibility(task_, panel.rows, panel.keys, block_.range());
   if (visibility.keys.empty()) return;
   if (panel.wide) {
-    attend_wide(panel, arithmetic_for(panel, visibility.open == whole_block), visibility);
+    const bool all_open = visibility.open == task_.whole_block(block);
+    attend_wide(panel, arithmetic_for(panel, all_open), visibility, upcoming);
   } else {
-    attend_thin(panel, visibility);
+    attend_thin(panel, visibility, upcoming);
   }
   panel.has_sums = true;
   if (screen) add_visible_spoilt_values(panel, visibility.keys);
@@ -148,20 +175,8 @@ void AttentionLoop::pack_queries(Panel& panel) {
   panel.has_queries = true;
 }
 
-// Each panel fetches its share of the next block, so that packing it will not wait for memory.
-void AttentionLoop::prefetch_share(const Panel& panel, const Rows& rows) const {
-  static const bool off = std::getenv("NOPF");
-  if (rows.step != 1 || off) return;
-  const Range share =
-      piece(&panel - panels_.data(), ceil_div(rows.count, std::ssize(panels_)), rows.count);
-  const Index bytes = rows.length * size_of(rows.type);
-  for (Index row = share.begin; row < share.end; ++row) {
-    for (Index at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(rows[row] + at, 0, 2);
-  }
-}
-
 void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
-                                const Visibility& visibility) {
+                                const Visibility& visibility, const Upcoming& upcoming) {
   const bool exact = &arithmetic == &setup_.exact;
   if (exact) pack_queries(panel);
   const Operand& queries = exact ? panel.queries : panel.fast_queries;
@@ -171,8 +186,8 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
   const Index skipped = keys.begin - block_.range().begin;
   const Matrix scores = {scores_, width_};
 
-  prefetch_share(panel, block_.next_keys());
-  for (Index part = 0; part == 0 || part * kDepthBlock < problem_.dim(); ++part) {
+  const Index parts = std::max<Index>(ceil_div(problem_.dim(), kDepthBlock), 1);
+  for (Index part = 0; part < parts; ++part) {
     const Range depth = piece(part, kDepthBlock, problem_.dim());
     const Index word = left.words(depth.begin);
     arithmetic.multiply({.left = {block.keys.words.from(skipped, word), block.keys.scales + skipped},
@@ -180,10 +195,10 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
                          .rows = keys.size(),
                          .depth = depth.size(),
                          .sums = scores,
-                         .carry = part > 0 ? ones_ : nullptr});
+                         .carry = part > 0 ? ones_ : nullptr,
+ .upcoming = upcoming.share(part, 2 * parts)});
   }
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
-  prefetch_share(panel, block_.next_values());
   kernels_.weigh_panel(scores_, keys.size(), panel.running);
 
   const bool packs_weights = &arithmetic != &kernels_.f32;
@@ -196,32 +211,26 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
                        .rows = problem_.v_dim(),
                        .depth = keys.size(),
                        .sums = panel.sums,
-                       .carry = panel.has_sums ? panel.running.carry : nullptr});
+                       .carry = panel.has_sums ? panel.running.carry : nullptr,
+ .upcoming = upcoming.share(1, 2)});
 }
 
-// While one product runs, the operand of the next is on its way from memory.
-void AttentionLoop::attend_thin(Panel& panel, const Visibility& visibility) {
+void AttentionLoop::attend_thin(Panel& panel, const Visibility& visibility, const Upcoming& upcoming) {
   pack_queries(panel);
   const Range keys = visibility.keys;
-  const Range in_block = {keys.begin - block_.range().begin, keys.end - block_.range().begin};
-  const Rows values = block_.values().slice(in_block);
-  const Matrix scores = {scores_, round_up(keys.size(), width_)};
+  const ThinBlock block = block_.thin(keys, upcoming);
+const Matrix scores = {scores_, round_up(keys.size(), width_)};
   const Index rows = panel.rows.size();
-  const bool reads_first = &panel == panels_.data();
+  
 
   kernels_.dot_rows({.left = panel.queries.words,
                      .rows = rows,
-                     .right = block_.keys().slice(in_block),
-                     .sums = scores,
-                     .ahead = reads_first ? values : Rows()});
+                     .right = block.keys, .sums = scores, .upcoming = block.during_keys});
   options_.apply(task_, {scores, panel.rows, keys, false}, visibility.open);
   kernels_.weigh_rows({scores.rows(rows, keys.size()), scores, panel.running});
   kernels_.mix_rows({.left = scores,
                      .rows = rows,
-                     .right = values,
-                     .sums = panel.sums,
-                     .carry = panel.has_sums ? panel.running.carry : nullptr,
-                     .ahead = reads_first ? block_.next_keys() : Rows()});
+                     .right = block.values, .sums = panel.sums, .carry = panel.has_sums ? panel.running.carry : nullptr, .upcoming = block.during_values});
 }
 
 // Screening took these out for every row; the rows that see them get them back.

@@ -25,7 +25,8 @@ class AttentionLoop {
  public:
   AttentionLoop(Arena& arena, const AttentionSetup& setup);
 
-  void run(const AttentionTask& task, const Partials& partials);
+  // `following` is the task that this thread runs next, or an empty one.
+  void run(const AttentionTask& task, const AttentionTask& following, const Partials& partials);
 
  private:
   struct Panel {
@@ -51,12 +52,12 @@ class AttentionLoop {
 
   void start(Panel& panel, Index index) const;
   bool sum_over_keys(bool screen, const Partials& partials);
-  void attend(Panel& panel, Range whole_block, bool screen);
+  Upcoming upcoming_for(Index panel, Index block, const Upcoming& keys);
+  void attend(Panel& panel, Index block, const Upcoming& upcoming, bool screen);
   const Arithmetic& arithmetic_for(Panel& panel, bool whole_block_is_open);
   void pack_queries(Panel& panel);
-  void attend_wide(Panel& panel, const Arithmetic& arithmetic, const Visibility& visibility);
-  void attend_thin(Panel& panel, const Visibility& visibility);
-  void prefetch_share(const Panel& panel, const Rows& rows) const;
+  void attend_wide(Panel& panel, const Arithmetic& arithmetic, const Visibility& visibility, const Upcoming& upcoming);
+  void attend_thin(Panel& panel, const Visibility& visibility, const Upcoming& upcoming);
   void add_visible_spoilt_values(const Panel& panel, Range keys) const;
   bool came_out_finite(const Panel& panel) const;
   void finish(const Panel& panel, const Partials& partials) const;
@@ -68,6 +69,7 @@ class AttentionLoop {
   KeyBlock block_;
   ScoreOptions options_;
   AttentionTask task_;
+  AttentionTask following_;
   std::span<Panel> panels_;
   Index panel_bytes_;
   std::byte* panel_storage_;
@@ -78,6 +80,7 @@ class AttentionLoop {
   float* factors_;
   const std::byte** input_rows_;
   std::byte** output_rows_;
+  const std::byte** upcoming_rows_;
 };
 
 // Writes one row's LSE, if the call wants it.

@@ -20,6 +20,17 @@ struct AttentionTask {
   // first_partial + r * blocking.splits + s.
   Index split = 0;
   Index first_partial = 0;
+
+  // Blocks lie at multiples of their size, wherever the task's keys begin. There is always one.
+  Range blocks() const {
+    if (keys.empty()) return {0, 1};
+    return {keys.begin / blocking.key_block, ceil_div(keys.end, blocking.key_block)};
+  }
+  Range whole_block(Index block) const { return piece(block, blocking.key_block, sequence.kv_len); }
+  Range needed_keys(Index block) const {
+    if (keys.empty()) return {};
+    return intersection(whole_block(block), {round_down(keys.begin, kKeyUnit), keys.end});
+  }
 };
 
 // The keys that length, causality and window leave to some rows of a KV head.

@@ -52,8 +52,8 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet.
-  static const Index mc = tune("MC", 0), nc = tune("NC", 512), tpw = tune("TPW", kTasksPerWorker);
-  const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (2 * kDepthBlock * 4), 96, 512);
+  static const Index mc = tune("MC", 0), nc = tune("NC", 1024), tpw = tune("TPW", kTasksPerWorker);
+  const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
   const Index most_rows = mc ? mc : shape.packed ? l2_rows : 2 * l2_rows;
   const Index most_columns = plan.thin ? 1024 : nc;
   Index row_blocks = ceil_div(shape.m, most_rows);
@@ -107,14 +107,14 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
   const Index rows = shape.rows();
   SequenceBlocking blocking{.wide_rows = rows};
   // Self-attention is always wide, so that padding a sequence leaves its bits alone.
-  static const Index thin = tune("THIN", 16), kb = tune("KB", 0), tkb = tune("TKB", 64);
+  static const Index thin = tune("THIN", 16), kb = tune("KB", 0), tkb = tune("TKB", 256);
   if (shape.q_len < shape.kv_len) {
     const Index last_panel = rows % panel_width;
     if (4 * last_panel <= 3 * std::min<Index>(panel_width, 16)) blocking.wide_rows -= last_panel;
-    if (rows <= thin) blocking.wide_rows = 0;
+    if (rows <= std::min(thin, panel_width * 4)) blocking.wide_rows = 0;
   }
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
-  blocking.key_block = shape.dim + shape.v_dim <= 512 ? 256 : 128;
+  blocking.key_block = shape.dim + shape.v_dim <= 512 ? 256 : 192;
   if (kb) blocking.key_block = kb;
   if (blocking.wide_rows == 0) blocking.key_block = tkb;
 

@@ -3,6 +3,7 @@
 #include "ops/gemm.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/layout.h"
 #include "ops/blocking.h"
@@ -23,6 +24,11 @@ struct GemmJob {
   bool bias_by_row = false;
 };
 
+Upcoming upcoming(const Rows& rows, const std::byte** table) {
+  for (Index i = 0; i < rows.count; ++i) table[i] = rows[i];
+  return {table, rows.count, rows.length * size_of(rows.type)};
+}
+
 struct GemmScratch {
   GemmScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
     const Index depth = std::min(job.left.shape[-1], plan.thin ? kThinDepthAlong : kDepthBlock);
@@ -35,6 +41,7 @@ struct GemmScratch {
     right = arena.take<float>(packs_right ? padded_depth * std::max(kPackedColumns, width) : 0);
     work = arena.take<float>(plan.thin ? 0 : Format::work_size(depth, width));
     bias = arena.take<float>(round_up(std::max(plan.rows, plan.columns), width));
+    upcoming_rows = arena.take<const std::byte*>(plan.rows);
     ones = arena.take<float>(std::max(width, kThinGemmRows));
   }
 
@@ -43,6 +50,7 @@ struct GemmScratch {
   float* right;
   float* work;
   float* bias;
+  const std::byte** upcoming_rows;
   float* ones;
 };
 
@@ -70,8 +78,10 @@ class GemmTask {
       kernels_.widen(rows_of(left_, rows_, depth), scratch_.left);
       ThinProduct product = {scratch_.left, rows_.size(), pack_source(right, columns_, depth).rows,
                              scratch_.sums, carry(block)};
+      std::array<const std::byte*, kThinDepthAcross> next_rows{};
       if (across && depth.end < depth_) {
-        product.ahead = pack_source(right, columns_, piece(block + 1, size, depth_)).rows;
+        product.upcoming =
+            upcoming(pack_source(right, columns_, piece(block + 1, size, depth_)).rows, next_rows.data());
       }
       (across ? kernels_.mix_rows : kernels_.dot_rows)(product);
     }
@@ -84,6 +94,7 @@ class GemmTask {
       const Range depth = piece(block, kDepthBlock, depth_);
       const PackSource left = pack_source(left_, rows_, depth);
       arithmetic.left.pack(left.rows, left.depth, 1, {scratch_.left}, scratch_.work);
+      const Upcoming next_left = upcoming_left(block + 1);
       for (Index column = columns_.begin; column < columns_.end; column += width) {
         const Panels panels = job_.packed != nullptr ? packed_panels(block, column)
                                                      : fresh_panels(arithmetic.right, depth, column);
@@ -93,7 +104,8 @@ class GemmTask {
                              .depth = depth.size(),
                              .sums = scratch_.sums.from(0, column - columns_.begin),
                              .carry = carry(block),
-                             .ahead = panels.next});
+                             .next_right = panels.next,
+ .upcoming = next_left.share((column - columns_.begin) / width, ceil_div(columns_.size(), width))});
       }
     }
   }
@@ -119,6 +131,13 @@ class GemmTask {
   };
 
   const float* carry(Index block) const { return block > 0 ? scratch_.ones : nullptr; }
+
+  Upcoming upcoming_left(Index block) const {
+    static const bool off = std::getenv("NOPF");
+    const Range depth = piece(block, kDepthBlock, depth_);
+    if (off || depth.empty() || left_.strides[1] != 1) return {};
+    return upcoming(rows_of(left_, rows_, depth), scratch_.upcoming_rows);
+  }
 
   Panels packed_panels(Index block, Index column) const {
     float* current = job_.packed->panel(block, column);

@@ -16,6 +16,17 @@ Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index 
           arena.take<float>(round_up(rows, width))};
 }
 
+Index bytes_of_row(const Rows& rows) { return rows.length * size_of(rows.type); }
+
+Rows interleave(const Rows rows, const std::byte** table) {
+  const Index quarter = rows.count / 4;
+  for (Index i = 0; i < quarter; ++i) {
+    for (Index stream = 0; stream < 4; ++stream) table[4 * i + stream] = rows[stream * quarter + i];
+  }
+  for (Index i = 4 * quarter; i < rows.count; ++i) table[i] = rows[i];
+  return {.type = rows.type, .count = rows.count, .length = rows.length, .table = table};
+}
+
 }  // namespace
 
 KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup) : setup_(setup) {
@@ -23,6 +34,8 @@ KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup) : setup_(setup) {
   const Index keys = setup.plan.longest_block();
   const Index width = setup.kernels.panel_width;
   for (auto& table : tables_) table = arena.take<const std::byte*>(keys);
+  upcoming_ = arena.take<const std::byte*>(2 * keys);
+  thin_order_ = arena.take<const std::byte*>(3 * keys);
   const auto take_packed = [&](const Format& format) {
     return PackedBlock{take_left_operand(arena, format, keys, problem.dim(), width),
                        take_left_operand(arena, format, problem.v_dim(), keys, width)};
@@ -61,17 +74,39 @@ Rows KeyBlock::widened(const Rows& rows, const Matrix& copy) const {
   return copy.rows(rows.count, rows.length);
 }
 
-void KeyBlock::move_to(const AttentionTask& task, Range keys, Range next, bool screen) {
+void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
   const AttentionProblem& problem = setup_.problem;
   range_ = keys;
   exact_.ready = fast_.ready = false;
   keys_ = locate(problem.k, task, keys, 0);
   unscreened_values_ = values_ = locate(problem.v, task, keys, 1);
-  next_keys_ = locate(problem.k, task, next, 2);
-  next_values_ = locate(problem.v, task, next, 3);
   if (keys_.step != 1) keys_ = widened(keys_, key_copy_);
   if (values_.step != 1 || screen) values_ = widened(values_, value_copy_);
   if (screen) screen_values();
+}
+
+Upcoming KeyBlock::upcoming(const AttentionTask& task, Range keys) {
+  const Rows k = locate(setup_.problem.k, task, keys, 2);
+  const Rows v = locate(setup_.problem.v, task, keys, 3);
+  if (k.step != 1 || v.step != 1) return {};
+  interleave(k, upcoming_);
+  interleave(v, upcoming_ + k.count);
+  return {upcoming_, 2 * k.count, std::max(bytes_of_row(k), bytes_of_row(v))};
+}
+
+// Each product prefetches a few rows ahead of itself, and so runs on into the operand of the next.
+ThinBlock KeyBlock::thin(Range keys, const Upcoming& next_block) const {
+  const Range in_block = {keys.begin - range_.begin, keys.end - range_.begin};
+  const Index count = keys.size();
+  const Rows k = interleave(keys_.slice(in_block), thin_order_);
+  const Rows v = interleave(values_.slice(in_block), thin_order_ + count);
+  static const Index kThinLead = std::getenv("D") ? atoi(std::getenv("D")) : 32;
+  const Index lead = std::min(kThinLead, count);
+  const Index beyond = std::min(lead, next_block.count);
+  std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
+  const Index bytes = std::max(bytes_of_row(k), bytes_of_row(v));
+  return {k, {thin_order_ + lead, count, bytes}, v,
+          {thin_order_ + lead + count, count - lead + beyond, bytes}};
 }
 
 void KeyBlock::screen_values() {

@@ -28,22 +28,36 @@ struct PackedBlock {
   bool ready = false;
 };
 
+// Memory delivers about half as much again when four streams are read in turn, a row from each. So
+// keys are fetched, and thin panels take them, in this order: the key in place i of `count`.
+inline Index interleaved_key(Index place, Index count) {
+  const Index quarter = count / 4;
+  return place < 4 * quarter ? place % 4 * quarter + place / 4 : place;
+}
+
+// Right operands for the two products of a thin panel, in interleaved order.
+struct ThinBlock {
+  Rows keys;
+  Upcoming during_keys;
+  Rows values;
+  Upcoming during_values;
+};
+
 class KeyBlock {
  public:
   KeyBlock(Arena& arena, const AttentionSetup& setup);
 
   // With `screen`, values that are not finite read as zero, and spoilt() tells which keys had any.
-  void move_to(const AttentionTask& task, Range keys, Range next, bool screen);
+  void move_to(const AttentionTask& task, Range keys, bool screen);
+  // The keys and then the values of another block.
+  Upcoming upcoming(const AttentionTask& task, Range keys);
 
   Range range() const { return range_; }
-  const Rows& keys() const { return keys_; }
-  const Rows& values() const { return values_; }
-  const Rows& next_keys() const { return next_keys_; }
-  const Rows& next_values() const { return next_values_; }
   const Rows& unscreened_values() const { return unscreened_values_; }
   bool spoilt(Index key) const { return spoilt_[key - range_.begin]; }
 
   const PackedBlock& packed(const Arithmetic& arithmetic);
+  ThinBlock thin(Range keys, const Upcoming& next_block) const;
   float* work() const { return work_; }  // for packing any operand of this call
 
  private:
@@ -55,10 +69,10 @@ class KeyBlock {
   Range range_;
   Rows keys_;
   Rows values_;
-  Rows next_keys_;
-  Rows next_values_;
   Rows unscreened_values_;
   std::array<const std::byte**, 4> tables_{};
+  const std::byte** upcoming_;
+  const std::byte** thin_order_;
   Matrix key_copy_;
   Matrix value_copy_;
   bool* spoilt_;

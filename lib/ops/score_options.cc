@@ -50,7 +50,10 @@ void ScoreOptions::add_bias(const AttentionTask& task, const Scores& scores, Ran
          .alibi_slope = problem_.alibi_slopes.empty() ? 0 : problem_.alibi_slopes[head],
          .position = query + task.sequence.offset - keys.begin},
         keys.size(), bias_[i]);
-    if (!scores.wide) kernels_.add_bias(bias_[i], keys.size(), scores.values[i]);
+    if (scores.wide) return;
+    float* const interleaved = bias_panel_.data;
+    for (Index j = 0; j < keys.size(); ++j) interleaved[j] = bias_[i][interleaved_key(j, keys.size())];
+    kernels_.add_bias(interleaved, keys.size(), scores.values[i]);
   });
   if (!scores.wide) return;
   const Index width = kernels_.panel_width;

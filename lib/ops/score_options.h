@@ -7,7 +7,7 @@
 
 namespace attnkit {
 
-// A panel's scores. Wide ones are [key][lane] and thin ones [row][key].
+// A panel's scores. Wide ones are [key][lane] and thin ones [row][interleaved key].
 struct Scores {
   Matrix values;
   Range rows;
