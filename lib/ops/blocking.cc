@@ -54,8 +54,8 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   // is paid once for each block of rows, so those are taller when it is not packed yet.
   static const Index mc = tune("MC", 0), nc = tune("NC", 1024), tpw = tune("TPW", kTasksPerWorker);
   const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
-  const Index most_rows = mc ? mc : shape.packed ? l2_rows : 2 * l2_rows;
-  const Index most_columns = plan.thin ? 1024 : nc;
+  const Index most_rows = mc ? mc : shape.packed ? l2_rows : 4 * l2_rows;
+  const Index most_columns = plan.thin ? 2048 : shape.packed ? nc : nc / 2;
   Index row_blocks = ceil_div(shape.m, most_rows);
   Index column_blocks = ceil_div(shape.n, most_columns);
 

@@ -49,12 +49,12 @@ struct GemmPlan {
   Index column_blocks = 0;
 };
 
-inline constexpr Index kThinGemmRows = 12;
+inline constexpr Index kThinGemmRows = 4;
 // Thin products take long runs along a row and short ones across rows, which are separate streams.
-inline constexpr Index kThinDepthAlong = 2048;
-inline constexpr Index kThinDepthAcross = 16;
+inline constexpr Index kThinDepthAlong = 1024;
+inline constexpr Index kThinDepthAcross = 8;
 // An unpacked right operand is packed this many columns at a time.
-inline constexpr Index kPackedColumns = 128;
+inline constexpr Index kPackedColumns = 256;
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 
@@ -99,6 +99,9 @@ inline constexpr Index kKeyUnit = 32;
 
 // The head sizes at which fast arithmetic pays and cannot overflow.
 inline constexpr Range kFastDims = {16, 4097};
+
+// How far a thin product prefetches ahead of itself: near enough that the rows stay in L1.
+inline constexpr Index kThinLeadBytes = 3072;
 
 SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width);
 

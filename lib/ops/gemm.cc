@@ -3,7 +3,7 @@
 #include "ops/gemm.h"
 
 #include <algorithm>
-#include <array>
+
 
 #include "core/layout.h"
 #include "ops/blocking.h"
@@ -24,11 +24,6 @@ struct GemmJob {
   bool bias_by_row = false;
 };
 
-Upcoming upcoming(const Rows& rows, const std::byte** table) {
-  for (Index i = 0; i < rows.count; ++i) table[i] = rows[i];
-  return {table, rows.count, rows.length * size_of(rows.type)};
-}
-
 struct GemmScratch {
   GemmScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
     const Index depth = std::min(job.left.shape[-1], plan.thin ? kThinDepthAlong : kDepthBlock);
@@ -41,7 +36,7 @@ struct GemmScratch {
     right = arena.take<float>(packs_right ? padded_depth * std::max(kPackedColumns, width) : 0);
     work = arena.take<float>(plan.thin ? 0 : Format::work_size(depth, width));
     bias = arena.take<float>(round_up(std::max(plan.rows, plan.columns), width));
-    upcoming_rows = arena.take<const std::byte*>(plan.rows);
+    upcoming_rows = arena.take<const std::byte*>(kDepthBlock);
     ones = arena.take<float>(std::max(width, kThinGemmRows));
   }
 
@@ -65,39 +60,34 @@ class GemmTask {
         rows_(piece(task / plan.column_blocks % plan.row_blocks, plan.rows, job.out.shape[-2])),
         columns_(piece(task % plan.column_blocks, plan.columns, job.out.shape[-1])),
         depth_(job.left.shape[-1]),
-        left_(matrix_at(job.left, matrix_)) {
+        left_(matrix_at(job.left, matrix_)),
+ right_(job.packed == nullptr ? matrix_at(job.right, matrix_) : View()) {
     std::fill_n(scratch_.ones, std::max(kernels.panel_width, kThinGemmRows), 1.0F);
   }
 
   void sum_thin() const {
-    const View right = matrix_at(job_.right, matrix_);
-    const bool across = column_major(right);
+    const bool across = column_major(right_);
     const Index size = across ? kThinDepthAcross : kThinDepthAlong;
     for (Index block = 0; block < ceil_div(depth_, size); ++block) {
       const Range depth = piece(block, size, depth_);
       kernels_.widen(rows_of(left_, rows_, depth), scratch_.left);
-      ThinProduct product = {scratch_.left, rows_.size(), pack_source(right, columns_, depth).rows,
+      ThinProduct product = {scratch_.left, rows_.size(), pack_source(right_, columns_, depth).rows,
                              scratch_.sums, carry(block)};
-      std::array<const std::byte*, kThinDepthAcross> next_rows{};
-      if (across && depth.end < depth_) {
-        product.upcoming =
-            upcoming(pack_source(right, columns_, piece(block + 1, size, depth_)).rows, next_rows.data());
-      }
+      if (across) product.upcoming = upcoming(columns_, piece(block + 1, size, depth_));
       (across ? kernels_.mix_rows : kernels_.dot_rows)(product);
     }
   }
 
-  void sum_tiled(const Arithmetic& arithmetic) const {
+  void sum_tiled(const Arithmetic& arithmetic) {
     const ArithmeticScope scope(arithmetic);
     const Index width = kernels_.panel_width;
     for (Index block = 0; block < ceil_div(depth_, kDepthBlock); ++block) {
       const Range depth = piece(block, kDepthBlock, depth_);
       const PackSource left = pack_source(left_, rows_, depth);
       arithmetic.left.pack(left.rows, left.depth, 1, {scratch_.left}, scratch_.work);
-      const Upcoming next_left = upcoming_left(block + 1);
       for (Index column = columns_.begin; column < columns_.end; column += width) {
         const Panels panels = job_.packed != nullptr ? packed_panels(block, column)
-                                                     : fresh_panels(arithmetic.right, depth, column);
+                                                     : fresh_panels(arithmetic.right, block, column);
         arithmetic.multiply({.left = {scratch_.left},
                              .right = {{panels.current, width}},
                              .rows = rows_.size(),
@@ -105,7 +95,7 @@ class GemmTask {
                              .sums = scratch_.sums.from(0, column - columns_.begin),
                              .carry = carry(block),
                              .next_right = panels.next,
- .upcoming = next_left.share((column - columns_.begin) / width, ceil_div(columns_.size(), width))});
+ .upcoming = panels.source});
       }
     }
   }
@@ -127,17 +117,11 @@ class GemmTask {
  private:
   struct Panels {
     float* current;
-    const float* next;
+    const float* next = nullptr;  // if it is packed already
+    Upcoming source{};            // if it is not
   };
 
   const float* carry(Index block) const { return block > 0 ? scratch_.ones : nullptr; }
-
-  Upcoming upcoming_left(Index block) const {
-    static const bool off = std::getenv("NOPF");
-    const Range depth = piece(block, kDepthBlock, depth_);
-    if (off || depth.empty() || left_.strides[1] != 1) return {};
-    return upcoming(rows_of(left_, rows_, depth), scratch_.upcoming_rows);
-  }
 
   Panels packed_panels(Index block, Index column) const {
     float* current = job_.packed->panel(block, column);
@@ -147,22 +131,49 @@ class GemmTask {
     return {current, last ? current : job_.packed->panel(block + 1, columns_.begin)};
   }
 
-  // Packs a group of panels when `column` is the first of one.
-  Panels fresh_panels(const Format& format, Range depth, Index column) const {
+  // Panels are packed in groups, and the next group's source is prefetched while one is in use.
+  Panels fresh_panels(const Format& format, Index block, Index column) {
     const Index width = kernels_.panel_width;
-    const Index group = std::max<Index>(kPackedColumns / width, 1);
-    const Index slot = (column - columns_.begin) / width % group;
+    // Across rows, one panel would use only a line of each page that it touches.
+    const Index slots = column_major(right_) ? std::max<Index>(kPackedColumns / width, 1) : 1;
+    const Index slot = (column - columns_.begin) / width % slots;
+    const Range depth = piece(block, kDepthBlock, depth_);
     const Index words = format.words(depth.size()) * width;
     if (slot == 0) {
-      const View right = matrix_at(job_.right, matrix_);
-      for (Index i = 0; i < group && column + i * width < columns_.end; ++i) {
-        const Range lanes = intersection({column + i * width, column + (i + 1) * width}, columns_);
-        const PackSource source = pack_source(right, lanes, depth);
-        format.pack(source.rows, source.depth, 1, {{scratch_.right + i * words, width}},
-                    scratch_.work);
+      const Range group = intersection({column, column + slots * width}, columns_);
+      pack_group(format, depth, group, words);
+      const bool wraps = group.end == columns_.end;
+      const Index next = wraps ? columns_.begin : group.end;
+      next_source_ = upcoming(intersection({next, next + slots * width}, columns_),
+                              piece(block + (wraps ? 1 : 0), kDepthBlock, depth_));
+    }
+    return {.current = scratch_.right + slot * words, .source = next_source_.share(slot, slots)};
+  }
+
+  void pack_group(const Format& format, Range depth, Range columns, Index panel_words) const {
+    const Index width = kernels_.panel_width;
+    const PackSource source = pack_source(right_, columns, depth);
+    if (source.depth == Depth::along_rows) {
+      format.pack(source.rows, source.depth, 1, {{scratch_.right, width}}, scratch_.work);
+      return;
+    }
+    const Index strip = round_up(kThinDepthAcross, format.unit_depth);
+    for (Index i = 0; i < ceil_div(depth.size(), strip); ++i) {
+      const Rows rows = source.rows.slice(piece(i, strip, depth.size()));
+      float* first = scratch_.right + format.words(i * strip) * width;
+      for (Index panel = 0; panel < ceil_div(columns.size(), width); ++panel) {
+        format.pack(rows.columns(piece(panel, width, columns.size())), source.depth, 1,
+                    {{first + panel * panel_words, width}}, scratch_.work);
       }
     }
-    return {scratch_.right + slot * words, scratch_.right + (slot + 1) % group * words};
+  }
+
+  Upcoming upcoming(Range columns, Range depth) const {
+    if (depth.empty()) return {};
+    const Rows rows = pack_source(right_, columns, depth).rows;
+    if (rows.step != 1) return {};
+    for (Index i = 0; i < rows.count; ++i) scratch_.upcoming_rows[i] = rows[i];
+    return {scratch_.upcoming_rows, rows.count, rows.length * size_of(rows.type)};
   }
 
   const KernelSet& kernels_;
@@ -173,6 +184,8 @@ class GemmTask {
   Range columns_;
   Index depth_;
   View left_;
+  View right_;
+  Upcoming next_source_;
 };
 
 const Arithmetic& arithmetic_for(const KernelSet& kernels, const GemmJob& job) {
@@ -189,7 +202,7 @@ void run_job(const BackendSetup& setup, const GemmJob& job) {
   const KernelSet& kernels = setup.kernels;
   setup.executor.run(plan.schedule, bytes_for<GemmScratch>(job, plan, kernels.panel_width),
                      Subnormals::keep, [&](Index index, Arena arena) {
-                       const GemmTask task(kernels, job, plan, index, arena);
+                       GemmTask task(kernels, job, plan, index, arena);
                        if (plan.thin) {
                          task.sum_thin();
                        } else {

@@ -100,11 +100,10 @@ ThinBlock KeyBlock::thin(Range keys, const Upcoming& next_block) const {
   const Index count = keys.size();
   const Rows k = interleave(keys_.slice(in_block), thin_order_);
   const Rows v = interleave(values_.slice(in_block), thin_order_ + count);
-  static const Index kThinLead = std::getenv("D") ? atoi(std::getenv("D")) : 32;
-  const Index lead = std::min(kThinLead, count);
+  const Index bytes = std::max(bytes_of_row(k), bytes_of_row(v));
+  const Index lead = std::min(kThinLeadBytes / std::max(bytes, kCacheLine) + 4, count);
   const Index beyond = std::min(lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
-  const Index bytes = std::max(bytes_of_row(k), bytes_of_row(v));
   return {k, {thin_order_ + lead, count, bytes}, v,
           {thin_order_ + lead + count, count - lead + beyond, bytes}};
 }
