@@ -11,11 +11,11 @@ def seeded():
 @pytest.fixture
 def attention_calls(monkeypatch):
     """The arguments of every call that reaches the native attention."""
-    calls = []
+    calls, attention = [], attnkit._native.attention_like_q
 
     def recording(q, k, v, **options):
         calls.append((q, k, v, options))
-        return attnkit.attention(q, k, v, **options)
+        return attention(q, k, v, **options)
 
-    monkeypatch.setattr(attnkit._native, "attention", recording)
+    monkeypatch.setattr(attnkit._native, "attention_like_q", recording)
     return calls

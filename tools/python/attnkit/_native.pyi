@@ -138,6 +138,7 @@ def attention_paged(
     return_lse: Literal[True],
     **options: Unpack[_CallOptions],
 ) -> tuple[_A, _A]: ...
+def attention_like_q(q: _A, k: Array, v: Array, /, **options: Unpack[_Options]) -> _A: ...
 def merge(
     outputs: Iterable[_A],
     lses: Iterable[Array],

@@ -62,7 +62,7 @@ def run_attention(
     softcap: float | None,
     precision: str,
 ) -> Tensor:
-    return _native.attention(
+    return _native.attention_like_q(
         q,
         k,
         v,
@@ -74,7 +74,6 @@ def run_attention(
         window=(left, right),
         softcap=softcap,
         precision=precision,
-        out=attention_output(q, k, v),
     )
 
 

@@ -1,10 +1,12 @@
 #include "call.h"
 
 #include <nanobind/stl/vector.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <utility>
 
 namespace attnkit::python {
@@ -55,6 +57,7 @@ constinit Imported readable_array(kArrays, "readable");
 constinit Imported check_writable_array(kArrays, "check_writable");
 constinit Imported new_array(kArrays, "empty");
 constinit Imported process_context(kArrays, "default_context");
+constinit Imported empty_like("torch", "empty_like");
 constinit Imported tensor_class(kTensors, "Tensor");
 constinit Imported readable_tensor(kTensors, "readable");
 constinit Imported new_lse_tensor(kTensors, "empty_lse");
@@ -161,6 +164,18 @@ MutableView required_view_of(nb::handle array, const char* name) {
                   "negation; use a newly allocated array");
 }
 
+// As NumPy does for its own large arrays: a fault for every 4 KiB can cost a quarter of a call.
+void prefer_huge_pages([[maybe_unused]] const MutableView& fresh) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  void* first = fresh.data;
+  std::size_t size = element_count(fresh.shape) * size_of(fresh.dtype);
+  if (std::align(kHugePage, kHugePage, first, size) != nullptr) {
+    madvise(first, size - size % kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
 }  // namespace
 
 void without_gil(const std::function<void()>& work) {
@@ -188,7 +203,7 @@ View Call::input(nb::handle array, const char* name) {
     source = readable(array, name);
     view = required_view_of(source, name);
   }
-  if (inputs_.empty()) first_is_empty_ = element_count(view->shape) == 0;
+  if (inputs_.empty()) first_ = *view;
   inputs_.push_back(std::move(source));
   depend_on(array);
   return *view;
@@ -206,14 +221,23 @@ void Call::depend_on(nb::handle value) {
   if (is_true(value.attr(names().requires_grad))) differentiable_.push_back(nb::borrow(value));
 }
 
-MutableView Call::output(nb::handle out, const Dims& shape) {
+MutableView Call::new_output(const Dims& shape) {
   const nb::handle like = inputs_.front();
-  out_is_callers_ = !out.is_none();
-  if (!out_is_callers_) {
-    out_ = is_tensor(like) ? like.attr(names().new_empty)(tuple_of(shape))
-                           : new_array.get()(tuple_of(shape), like.attr(names().dtype));
+  if (!is_tensor(like)) {
+    out_ = new_array.get()(tuple_of(shape), like.attr(names().dtype));
     return required_view_of(out_, "the output");
   }
+  const bool same_layout = layout_ == Layout::like_first_input && shape == first_.shape &&
+                           shape.rank() > 0 && first_.strides[-1] == 1;
+  out_ = same_layout ? empty_like.get()(like) : like.attr(names().new_empty)(tuple_of(shape));
+  const MutableView view = required_view_of(out_, "the output");
+  prefer_huge_pages(view);
+  return view;
+}
+
+MutableView Call::output(nb::handle out, const Dims& shape) {
+  if (out.is_none()) return new_output(shape);
+  out_is_callers_ = true;
   out_ = nb::borrow(out);
   depend_on(out);
   std::optional<MutableView> view = view_of(out);

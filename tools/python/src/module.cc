@@ -100,8 +100,10 @@ nb::object call_softmax(nb::handle x, int axis, bool log, nb::handle out, Option
 
 // What attention's three forms share.
 struct AttentionCall {
-  AttentionCall(nb::handle queries, nb::handle keys, nb::handle values, const nb::kwargs& options)
-      : q(call.input(queries, "q")),
+  AttentionCall(nb::handle queries, nb::handle keys, nb::handle values, const nb::kwargs& options,
+                Layout layout = Layout::row_major)
+      : call(layout),
+        q(call.input(queries, "q")),
         k(call.input(keys, "k")),
         v(call.input(values, "v")),
         keywords(call, options, yes, with_last_size(q.shape, last_size(v.shape))),
@@ -113,8 +115,9 @@ struct AttentionCall {
   Context context;
 };
 
+template <Layout kLayout>
 nb::object call_attention(nb::handle q, nb::handle k, nb::handle v, const nb::kwargs& options) {
-  AttentionCall a(q, k, v, options);
+  AttentionCall a(q, k, v, options, kLayout);
   return a.call.run(
       [&] { attention(a.context, a.q, a.k, a.v, a.keywords.out(), a.keywords.options()); });
 }
@@ -164,10 +167,11 @@ void bind_operations(nb::module_& module) {
              "alpha * a @ b + beta * out + bias. Batch axes broadcast.");
   module.def("softmax", call_softmax, "x"_a, "axis"_a = -1, nb::kw_only(), "log"_a = false, out,
              context, "Softmax or log-softmax along an axis. out may be x.");
-  module.def("attention", call_attention, "q"_a, "k"_a, "v"_a, "options"_a,
+  module.def("attention", call_attention<Layout::row_major>, "q"_a, "k"_a, "v"_a, "options"_a,
              "Fused attention on [batch, heads, length, dim].\n\n"
              "Options: scale, causal, align, window, mask, softcap, alibi_slopes, sinks, kv_lens,\n"
              "precision, return_lse, out and context.");
+  module.def("attention_like_q", call_attention<Layout::like_first_input>);
   module.def("attention_varlen", call_varlen, "q"_a, "k"_a, "v"_a, "q_starts"_a, "kv_starts"_a,
              "options"_a, "Attention on sequences packed as [tokens, heads, dim].");
   module.def("attention_paged", call_paged, "q"_a, "k"_a, "v"_a, "block_table"_a, "q_starts"_a,

@@ -19,7 +19,9 @@ namespace {
 
 // Arrays and tensors become Python numbers or lists.
 nb::object plain(nb::handle value) {
-  const bool has_elements = nb::hasattr(value, "tolist");
+  const bool built_in = nb::isinstance<nb::int_>(value) || nb::isinstance<nb::tuple>(value) ||
+                        nb::isinstance<nb::list>(value);  // a failed look-up is slow
+  const bool has_elements = !built_in && nb::hasattr(value, "tolist");
   return has_elements ? value.attr("tolist")() : nb::borrow(value);
 }
 
