@@ -82,9 +82,19 @@ def test_refusals():
         sdpa(q.numpy(), k, v)
 
 
+def test_meta_tensors_give_shapes_and_never_results():
+    with torch.device("meta"):
+        module, x = SelfAttention(8), torch.empty(2, 5, 8)
+    assert sdpa(module(x), x, x).is_meta
+    with pytest.raises(TypeError, match="meta"):
+        module(randn(2, 5, 8))
+    with pytest.raises(TypeError, match="meta"):
+        sdpa(randn(2, 5, 8), module(x), x)
+
+
 def test_opcheck():
     q, k, v = (x.transpose(1, 2) for x in qkv(2, 5, 4, 8))
-    options = (0.5, True, 0, 2, None, 3.0, "exact")
+    options = (0.5, True, 0, 2, 3.0, "exact")
     weights, biases = qkv(8, 8), (randn(8), None, randn(8))
     for operator, (first, *others) in [
         (torch.ops.attnkit.attention, (q, k, v, None, None, *options)),

@@ -7,7 +7,7 @@ through it only when something there has to see them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from ._packed_weights import packed_layer
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def needs_dispatcher(*tensors: Tensor | None) -> bool:
+def needs_dispatcher(*tensors: Any) -> bool:
     if torch.compiler.is_compiling():
         return True
     if _tensors.in_forward_mode():  # a custom operator would drop the tangents
@@ -28,20 +28,32 @@ def needs_dispatcher(*tensors: Tensor | None) -> bool:
     grad_mode = torch.is_grad_enabled()
     for tensor in tensors:
         if tensor is not None and (
-            type(tensor) not in PLAIN_TYPES
-            or tensor.is_meta
-            or (grad_mode and tensor.requires_grad)
+            type(tensor) not in PLAIN_TYPES or (grad_mode and tensor.requires_grad)
         ):
             return True
     return bool(
-        torch._C._len_torch_dispatch_stack()
+        tensors[0].is_meta
+        or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
     )
 
 
+def check_one_device(first: Tensor, *others: object) -> None:
+    """One meta tensor selects the shape-only kernel, whose output must not pass for a result."""
+    for other in others:
+        if isinstance(other, Tensor) and other.device != first.device:
+            raise TypeError(f"tensors on {first.device} and on {other.device} cannot be mixed")
+
+
+def self_attention_output(x: Tensor, *others: object) -> Tensor:
+    check_one_device(x, *others)
+    return x.new_empty(x.shape)
+
+
 def attention_output(q: Tensor, k: Tensor, v: Tensor, *options: object) -> Tensor:
     """Laid out like q, as PyTorch's is: heads split from [batch, seq, hidden] rejoin for free."""
+    check_one_device(q, k, v, *options)
     v_dim = v.shape[-1]
     if v_dim == q.shape[-1] and q.stride(-1) == 1:
         return torch.empty_like(q)
@@ -57,8 +69,7 @@ def run_attention(
     scale: float | None,
     causal: bool,
     offset: int,
-    left: int | None,
-    right: int | None,
+    reach: int | None,
     softcap: float | None,
     precision: str,
 ) -> Tensor:
@@ -71,7 +82,7 @@ def run_attention(
         scale=scale,
         causal=causal,
         align=offset,
-        window=(left, right),
+        window=(reach, reach),
         softcap=softcap,
         precision=precision,
     )
@@ -121,7 +132,7 @@ attention_op.register_autograd(backward, setup_context=remember_inputs)
 self_attention_op = torch.library.custom_op(
     "attnkit::self_attention", run_self_attention, mutates_args=()
 )
-self_attention_op.register_fake(lambda x, *others: x.new_empty(x.shape))
+self_attention_op.register_fake(self_attention_output)
 self_attention_op.register_autograd(backward, setup_context=remember_inputs)
 
 
@@ -133,15 +144,14 @@ def attention(
     scale: float | None,
     causal: bool,
     precision: str,
-    *,
-    sinks: Tensor | None = None,
-    offset: int = 0,
-    window: tuple[int | None, int | None] = (None, None),
-    softcap: float | None = None,
 ) -> Tensor:
-    run = attention_op if needs_dispatcher(q, k, v, mask, sinks) else run_attention
-    out: Tensor = run(q, k, v, mask, sinks, scale, causal, offset, *window, softcap, precision)
-    return out
+    """With only the options that PyTorch's own has: each one passed adds to a small call's time."""
+    if needs_dispatcher(q, k, v, mask):
+        out: Tensor = attention_op(q, k, v, mask, None, scale, causal, 0, None, None, precision)
+        return out
+    return _native.attention_like_q(
+        q, k, v, mask=mask, scale=scale, causal=causal, align=0, precision=precision
+    )
 
 
 def self_attention(
@@ -158,9 +168,8 @@ def self_attention(
     return out
 
 
-def refuse_dropout(probability: float) -> None:
-    if probability != 0:
-        raise ValueError(
-            f"dropout is {probability}, but attnkit is for inference and has none; "
-            "pass 0 or call model.eval()"
-        )
+def refuse_dropout(probability: float) -> NoReturn:
+    raise ValueError(
+        f"dropout is {probability}, but attnkit is for inference and has none; "
+        "pass 0 or call model.eval()"
+    )

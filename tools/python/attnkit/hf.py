@@ -72,7 +72,8 @@ def _attention(
     position_bias: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    _operators.refuse_dropout(dropout)
+    if dropout:
+        _operators.refuse_dropout(dropout)
     for option in _SPARSE_OPTIONS:
         if others.get(option) is not None:
             raise ValueError(f"attnkit does not support sparse attention by `{option}`")
@@ -91,17 +92,8 @@ def _attention(
             reach = sliding_window - 1
     if position_bias is not None:
         attention_mask = _with_bias(attention_mask, position_bias)
-    out = _operators.attention(
-        query,
-        key,
-        value,
-        attention_mask,
-        scaling,
-        bool(causal),
-        precision,
-        sinks=s_aux,
-        offset=offset,
-        window=(reach, reach),
-        softcap=softcap or None,
-    )
+    tensors = query, key, value, attention_mask, s_aux
+    dispatched = _operators.needs_dispatcher(*tensors)
+    run = _operators.attention_op if dispatched else _operators.run_attention
+    out = run(*tensors, scaling, bool(causal), offset, reach, softcap or None, precision)
     return out.transpose(1, 2).contiguous(), None

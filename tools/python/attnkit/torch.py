@@ -25,7 +25,8 @@ def scaled_dot_product_attention(
     precision: str = "exact",
 ) -> Tensor:
     """torch.nn.functional.scaled_dot_product_attention, without dropout or a backward pass."""
-    _operators.refuse_dropout(dropout_p)
+    if dropout_p:
+        _operators.refuse_dropout(dropout_p)
     if not (isinstance(query, Tensor) and isinstance(key, Tensor) and isinstance(value, Tensor)):
         raise TypeError("query, key and value must be torch tensors")
     if attn_mask is not None:
