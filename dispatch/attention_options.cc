@@ -48,8 +48,8 @@ void check_align_not_needed(const AttentionProblem& problem) {
   for (Index b = 0; b < distinct; ++b) {
     const Sequence sequence = problem.sequence(b);
     require(sequence.q_len == sequence.kv_len,
-            "align is needed with causal, window or ALiBi when the lengths differ (", sequence.q_len,
-            " queries, ", sequence.kv_len, " keys)", kChoices);
+            "align is needed with causal, window or ALiBi when the lengths differ (",
+            sequence.q_len, " queries, ", sequence.kv_len, " keys)", kChoices);
   }
 }
 

@@ -34,9 +34,11 @@ std::vector<Target> make_table() {
   const std::string avx2 = "avx avx2 fma f16c bmi1 bmi2";
   const std::string avx512 = avx2 + " avx512f avx512dq avx512cd avx512bw avx512vl";
   const std::string bf16 =
-      avx512 + " avx512vbmi avx512_vbmi2 gfni avx512_vnni avx512_bitalg avx512_vpopcntdq avx512_bf16";
+      avx512 +
+      " avx512vbmi avx512_vbmi2 gfni avx512_vnni avx512_bitalg avx512_vpopcntdq avx512_bf16";
   std::vector<Target> table = {
-      {"amx", "AVX-512 with AMX bf16 tiles", amx_kernels, bf16 + " amx_tile amx_bf16", amx_obstacle},
+      {"amx", "AVX-512 with AMX bf16 tiles", amx_kernels, bf16 + " amx_tile amx_bf16",
+       amx_obstacle},
       {"avx512_bf16", "AVX-512 with bf16 and 16-bit dot products", avx512_bf16_kernels, bf16},
       {"avx512", "AVX-512", avx512_kernels, avx512},
       {"avx2", "AVX2 with FMA", avx2_kernels, avx2},

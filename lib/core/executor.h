@@ -1,7 +1,6 @@
 // A Context's threads and scratch memory.
 #pragma once
 
-#include <atomic>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "attnkit/context.h"
 #include "core/float_mode.h"
 #include "core/scratch.h"
+#include "core/task_queues.h"
 #include "core/thread_pool.h"
 
 namespace attnkit {
@@ -27,7 +27,7 @@ class Executor {
   int threads() const { return threads_; }
   Scratch borrow(Index bytes) { return {scratch_, bytes}; }
 
-  // Calls body(task, arena) once for each task, starting them in order. The arena holds
+  // Calls body(task, arena) once for each task. The arena holds
   // `worker_bytes` that no other running task uses. The body must not throw.
   //
   // A body(task, following, arena) also learns, where that is settled, which task its worker runs
@@ -37,23 +37,21 @@ class Executor {
     const int workers = static_cast<int>(std::clamp<Index>(schedule.tasks, 1, schedule.workers));
     // A page apart, so that one worker's prefetcher does not pull in its neighbour's lines.
     const Index stride = worker_bytes > 0 ? round_up(worker_bytes, kCacheLine) + 4096 : 0;
-    const Scratch scratch = borrow(stride * workers);
-    std::atomic<Index> next_task{0};
-    auto work = [&](std::size_t worker) noexcept {
+    const Scratch scratch = borrow(stride * workers + TaskQueues::bytes_for(workers));
+    const TaskQueues queues(scratch.data() + stride * workers, schedule.tasks, workers);
+    auto work = [&](std::size_t index) noexcept {
       const FloatMode mode(subnormals);
-      Index task = next_task++;
-      while (task < schedule.tasks) {
-        const Arena arena(scratch.data() + static_cast<Index>(worker) * stride);
+      const Arena arena(scratch.data() + static_cast<Index>(index) * stride);
+      TaskQueues::Worker worker(queues, static_cast<int>(index));
+      for (std::optional<Index> task = worker.take(); task;) {
         std::optional<Index> following;
         if constexpr (std::is_invocable_v<Body, Index, Arena>) {
-          body(task, arena);
+          body(*task, arena);
         } else {
-          // Near the end, a task that is held back could leave another worker idle.
-          if (task + 1 + 4 * Index{workers - 1} < schedule.tasks) following = next_task++;
-          if (following >= schedule.tasks) following.reset();
-          body(task, following, arena);
+          following = worker.take_early();
+          body(*task, following, arena);
         }
-        task = following ? *following : next_task++;
+        task = following ? following : worker.take();
       }
     };
     const auto call = [](void* self, std::size_t worker) {

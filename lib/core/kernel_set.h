@@ -56,7 +56,7 @@ struct Product {
   Index rows = 0;
   Index depth = 0;
   Matrix sums;
-  const float* carry = nullptr;  // null: the old sums are not read
+  const float* carry = nullptr;       // null: the old sums are not read
   const float* next_right = nullptr;  // of the same size; it is prefetched too
   Upcoming upcoming{};
 };
@@ -73,9 +73,10 @@ struct Arithmetic {
   void (*leave)() = nullptr;
 };
 
-inline constexpr Index kMostThinRows = 16;
+inline constexpr Index kMostThinRows = 28;
 
-// A product for a few f32 rows, whose other operand is read where it lies and must have a step of 1.
+// A product for a few f32 rows, whose other operand is read where it lies and must have a step
+// of 1.
 struct ThinProduct {
   Matrix left;  // zero past its depth, up to a whole vector
   Index rows = 0;
@@ -113,16 +114,15 @@ struct MaskSummary {
   bool plain;     // within that, the mask hides nothing and adds nothing
 };
 
-// One pass of a plain softmax over rows of f32.
-struct SoftmaxRows {
+// Rows of f32 scores, to be weighed.
+struct ScoreRows {
   Rows x;  // step 1
   Matrix out;
   Running running;
   bool keep_logs = false;  // write x - max rather than its exponential
-  // Two stretches of memory, each as long as x, that are prefetched meanwhile.
-  const std::byte* read_next = nullptr;
-  const std::byte* write_next = nullptr;
 };
+
+inline constexpr Index kSoftmaxWorkRows = 4;
 
 struct KernelSet {
   Index lanes = 0;  // floats in a vector
@@ -141,7 +141,12 @@ struct KernelSet {
 
   // Replace scores by exp(score - max), and update the running state.
   void (*weigh_panel)(float* scores, Index keys, const Running&) = nullptr;  // [key][lane]
-  void (*weigh_rows)(const SoftmaxRows&) = nullptr;
+  void (*weigh_rows)(const ScoreRows&) = nullptr;
+
+  // A whole f32 softmax with the bits that weigh_rows and store give, for rows of step 1 and at
+  // least one vector. `work` has kSoftmaxWorkRows rows.
+  void (*softmax_rows)(const Rows& x, const MutableRows& out, const Matrix& work,
+                       bool bypass_cache) = nullptr;
 
   void (*softcap)(float* scores, Index count, float cap) = nullptr;
   void (*build_bias)(const BiasRow&, Index keys, float* bias) = nullptr;

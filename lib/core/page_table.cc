@@ -82,8 +82,8 @@ std::span<const PageTable::Move> PageTable::grow(std::span<const Index> ids,
   }
   moves_.reserve(ids.size());
   if (const Index needed = pages_needed(ids, starts); needed > free_pages()) {
-    fail(ErrorCode::cache_full, "the cache is full: this append needs ", needed,
-         " more pages but ", free_pages(), " are free");
+    fail(ErrorCode::cache_full, "the cache is full: this append needs ", needed, " more pages but ",
+         free_pages(), " are free");
   }
   for (std::size_t i = 0; i < ids.size(); ++i) {
     Entry& sequence = entry(ids[i]);

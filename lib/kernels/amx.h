@@ -41,8 +41,9 @@ struct Amx {
         Unit::template dot_bf16<2, 5, 6>();
         Unit::template dot_bf16<3, 5, 7>();
       }
-      for (Index byte = 0; byte < ahead.pace; byte += kCacheLine) prefetch(ahead.address + byte);
-      ahead.address += ahead.pace;
+      for (const Index end = ahead.at + ahead.pace; ahead.at < end; ahead.at += kCacheLine) {
+        prefetch(ahead.next + ahead.at);
+      }
     }
     Unit::template store<0>(out[0], out.stride * 4);
     Unit::template store<1>(out[0] + kSide, out.stride * 4);
@@ -66,7 +67,7 @@ struct Amx {
     const Index words = ceil_div(product.depth, 32) * kUnitWords;
     const Index blocks = ceil_div(product.rows, kBlock);
     if (blocks == 0) return;
-    Lookahead ahead = {address_of(product.next_right), 0};
+    Lookahead ahead = {address_of(product.next_right)};
     if (product.next_right != nullptr) ahead.pace = ceil_div(kSide * kPanelRowBytes, blocks);
     Prefetcher upcoming(product.upcoming, blocks);
     alignas(kCacheLine) float sums[2][kBlock * kBlock];
@@ -80,7 +81,8 @@ struct Amx {
         sum_block<false>(left, product.right.words, words, ahead, out);
       }
       upcoming.advance();
-      if (block > 0) finish_block(product, piece(block - 1, kBlock, product.rows), sums[1 - block % 2]);
+      if (block > 0)
+        finish_block(product, piece(block - 1, kBlock, product.rows), sums[1 - block % 2]);
     }
     finish_block(product, piece(blocks - 1, kBlock, product.rows), sums[(blocks - 1) % 2]);
   }

@@ -40,7 +40,8 @@ inline float pack_f32_left(const Rows& source, Depth depth, float factor, const 
   } else {
     transpose(source, source.count, packed.words);
   }
-  if (factor != 1) add_scaled(factor, packed.words, 0, packed.words.rows(extent.vectors, extent.depth));
+  if (factor != 1)
+    add_scaled(factor, packed.words, 0, packed.words.rows(extent.vectors, extent.depth));
   return 0;
 }
 
@@ -63,8 +64,9 @@ struct Strip {
   const float* values;
   Index depth;
 
+  HWY_INLINE V at(Index k) const { return load(values + k * panel_width()); }
   HWY_INLINE V operator[](Index k) const {
-    return HWY_LIKELY(k < depth) ? load(values + k * panel_width()) : hn::Zero(kFloats);
+    return HWY_LIKELY(k < depth) ? at(k) : hn::Zero(kFloats);
   }
 };
 
@@ -81,9 +83,9 @@ struct Paired {
     const float* panel = is_panel ? as<float>(source[0]) : work;
     float norm = 0;
     for (Index lane = 0; lane < panel_width(); lane += lanes()) {
-      const float strip_norm =
-          Encoder::encode({panel + lane, extent_of(source, depth).depth}, factor,
-                          packed.words.from(0, lane), packed.scales ? packed.scales + lane : nullptr);
+      const float strip_norm = Encoder::encode({panel + lane, extent_of(source, depth).depth},
+                                               factor, packed.words.from(0, lane),
+                                               packed.scales ? packed.scales + lane : nullptr);
       norm = std::max(norm, strip_norm);
     }
     return norm;
@@ -123,7 +125,16 @@ HWY_INLINE V round_to_bf16_pair(V first, V second) {
 }
 HWY_INLINE V first_bf16(V pair) { return from_bits(hn::ShiftLeft<16>(bits_of(pair))); }
 HWY_INLINE V second_bf16(V pair) {
-  return from_bits(hn::And(bits_of(pair), hn::Set(kWords, 0xFFFF0000U)));
+  constexpr std::uint32_t kHigh = 0xFFFF0000;
+#if HWY_TARGET == HWY_AVX2
+  // The mask stays in memory: a tile has no register to spare, and would spill a sum to hold it.
+  alignas(32) static constexpr std::array kMask = {kHigh, kHigh, kHigh, kHigh,
+                                                   kHigh, kHigh, kHigh, kHigh};
+  asm("vpand %1, %0, %0" : "+x"(pair.raw) : "m"(kMask));
+  return pair;
+#else
+  return from_bits(hn::And(bits_of(pair), hn::Set(kWords, kHigh)));
+#endif
 }
 
 // The factor is kept aside, since multiplying by it would round the values a second time.
@@ -152,8 +163,8 @@ float pack_bf16_left(const Rows& source, Depth depth, float factor, const Operan
   for (Index row = 0; row < source.count; ++row) {
     const auto* from = as<std::uint16_t>(source[row]);
     for (Index k = 0; k < round_up(source.length, kUnitDepth); k += 2 * lanes()) {
-      const auto pairs = k < source.length ? load_some(halves, from + k, source.length - k)
-                                           : hn::Zero(halves);
+      const auto pairs =
+          k < source.length ? load_some(halves, from + k, source.length - k) : hn::Zero(halves);
       put(hn::BitCast(kFloats, pairs), packed.words[row] + k / 2);
     }
   }
@@ -178,12 +189,14 @@ HWY_INLINE V l2_norms(Strip strip) {
   V second = hn::Zero(kFloats);
   V third = second;
   V fourth = second;
-  for (Index k = 0; k < strip.depth; k += 4) {
-    first = hn::MulAdd(strip[k], strip[k], first);
-    second = hn::MulAdd(strip[k + 1], strip[k + 1], second);
-    third = hn::MulAdd(strip[k + 2], strip[k + 2], third);
-    fourth = hn::MulAdd(strip[k + 3], strip[k + 3], fourth);
+  Index k = 0;
+  for (; k + 4 <= strip.depth; k += 4) {
+    first = hn::MulAdd(strip.at(k), strip.at(k), first);
+    second = hn::MulAdd(strip.at(k + 1), strip.at(k + 1), second);
+    third = hn::MulAdd(strip.at(k + 2), strip.at(k + 2), third);
+    fourth = hn::MulAdd(strip.at(k + 3), strip.at(k + 3), fourth);
   }
+  for (; k < strip.depth; ++k) first = hn::MulAdd(strip.at(k), strip.at(k), first);
   return hn::Sqrt(hn::Add(hn::Add(first, second), hn::Add(third, fourth)));
 }
 
@@ -194,9 +207,9 @@ HWY_INLINE float largest(V norms) {
                        hn::IfThenElse(hn::IsNaN(norms), splat(kLeftSide ? kInfinity : 0), norms));
 }
 
-// Integers, with each vector scaled to an L2 norm of at most kNorm. By Cauchy-Schwarz no partial sum
-// of a dot product exceeds the product of the two norms, which stays under 2^31 with room for the
-// rounding of 4,096 elements.
+// Integers, with each vector scaled to an L2 norm of at most kNorm. By Cauchy-Schwarz no partial
+// sum of a dot product exceeds the product of the two norms, which stays under 2^31 with room for
+// the rounding of 4,096 elements.
 template <bool kLeftSide>
 struct Int16Encoder {
   static constexpr Index kDepth = 2;
@@ -217,10 +230,15 @@ struct Int16Encoder {
     put(hn::Mul(unit, splat(factor)), scales);
     const V scale = hn::Div(splat(1), unit);
     const V rounder = splat(0x1.8p23F);  // adding it leaves the nearest integer in the low bits
-    for (Index k = 0; k < strip.depth; k += 2) {
-      put(join_low_halves(bits_of(hn::MulAdd(strip[k], scale, rounder)),
-                          bits_of(hn::MulAdd(strip[k + 1], scale, rounder))),
-          words[k / 2]);
+    const auto integer = [&](V value)
+                             HWY_ATTR { return bits_of(hn::MulAdd(value, scale, rounder)); };
+    const Index pairs = strip.depth / 2;
+    HWY_UNROLL(4)
+    for (Index i = 0; i < pairs; ++i) {
+      put(join_low_halves(integer(strip.at(2 * i)), integer(strip.at(2 * i + 1))), words[i]);
+    }
+    if (strip.depth % 2 != 0) {
+      put(join_low_halves(integer(strip.at(2 * pairs)), integer(hn::Zero(kFloats))), words[pairs]);
     }
     return largest<kLeftSide>(norms) * std::abs(factor);
   }

@@ -30,23 +30,24 @@ constexpr Index kBf16Unit = 32;
 #else
 constexpr Index kBf16Unit = 2;
 #endif
-constexpr Format kBf16Right = Paired<Bf16Encoder<kBf16Unit>>::kRight;
+constexpr Format kBf16Right = Paired<Bf16Encoder<kBf16Unit> >::kRight;
 
 // The bf16 and fast arithmetics, where the target has instructions that make them pay.
 void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
-  [[maybe_unused]] constexpr Format kBf16Left = {kBf16Unit, kBf16Unit / 2, pack_bf16_left<kBf16Unit>};
+  [[maybe_unused]] constexpr Format kBf16Left = {kBf16Unit, kBf16Unit / 2,
+                                                 pack_bf16_left<kBf16Unit>};
 #ifdef ATTNKIT_TILE_UNIT
   set.bf16 = Amx<ATTNKIT_TILE_UNIT, 16>::with(kBf16Left, kBf16Right, 0);
-  set.fast = Amx<ATTNKIT_TILE_UNIT, 48>::with(Paired<SplitBf16Encoder<true>>::kLeft,
-                                              Paired<SplitBf16Encoder<false>>::kRight, 3e-6F);
+  set.fast = Amx<ATTNKIT_TILE_UNIT, 48>::with(Paired<SplitBf16Encoder<true> >::kLeft,
+                                              Paired<SplitBf16Encoder<false> >::kRight, 3e-6F);
 #else
 #if HWY_NATIVE_DOT_BF16
-  set.bf16 = {kBf16Left, kBf16Right, multiply<PairMath<bfloat16_t, float>>};
+  set.bf16 = {kBf16Left, kBf16Right, multiply<PairMath<bfloat16_t, float> >};
 #endif
   // Plain AVX-512 has two vector ports, so a multiply and an add for each pair gain nothing there.
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3
-  set.fast = {Paired<Int16Encoder<true>>::kLeft, Paired<Int16Encoder<false>>::kRight,
-              multiply<PairMath<std::int16_t, std::int32_t>>, 1e-5F};
+  set.fast = {Paired<Int16Encoder<true> >::kLeft, Paired<Int16Encoder<false> >::kRight,
+              multiply<PairMath<std::int16_t, std::int32_t> >, 1e-5F};
 #endif
 #endif
 }
@@ -65,6 +66,7 @@ KernelSet make_kernel_set() {
       .mix_rows = mix_rows,
       .weigh_panel = weigh_panel,
       .weigh_rows = weigh_rows,
+      .softmax_rows = softmax_rows,
       .softcap = softcap,
       .build_bias = build_bias,
       .add_bias = add_bias,

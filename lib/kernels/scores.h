@@ -70,7 +70,8 @@ struct MaskScan {
     const D d;
     auto found = hn::MaskFalse(d);
     for (Index row = 0; row < mask.count; ++row) {
-      const auto bits = load_some(d, as<Bits>(mask[row]) + first * mask.step, end - first, mask.step);
+      const auto bits =
+          load_some(d, as<Bits>(mask[row]) + first * mask.step, end - first, mask.step);
       if constexpr (kVisible) {
         found = hn::Or(found, hn::Ne(bits, hn::Set(d, kHidden)));
       } else if constexpr (sizeof(Bits) == 1) {

@@ -1,5 +1,6 @@
-// Products for a few rows, which run at the speed of memory: decode, and GEMM with few rows. The big
-// operand is read once, where it lies, and widened in registers; its depth runs across the lanes.
+// Products for a few rows, which run at the speed of memory: decode, and GEMM with few rows. The
+// big operand is read once, where it lies, and widened in registers; its depth runs across the
+// lanes.
 #pragma once
 
 #include "kernels/prefetcher.h"
@@ -9,20 +10,19 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 
 constexpr Index kThinRows = kManyRegisters ? 8 : 4;
 
-
 template <class T>
 HWY_INLINE V load_wide(const T* from) {
 #if HWY_TARGET == HWY_AVX2
   if constexpr (std::is_same_v<T, bfloat16_t>) {
-    // One shuffle, where a zero extension and a shift would take two slots from the multipliers. Its
-    // pattern stays in memory, because the sums and operands fill all sixteen registers.
+    // One shuffle, where a zero extension and a shift would take two slots from the multipliers.
+    // Its pattern stays in memory, because the sums and operands fill all sixteen registers.
     alignas(32) static constexpr std::array<std::uint32_t, 8> kOrder = {
         0x01008080, 0x03028080, 0x05048080, 0x07068080,
         0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
     V wide;
     asm("vbroadcasti128 %1, %0\n\tvpshufb %2, %0, %0"
         : "=x"(wide.raw)
-        : "m"(*reinterpret_cast<const char(*)[16]>(from)), "m"(kOrder));
+        : "m"(*reinterpret_cast<const char (*)[16]>(from)), "m"(kOrder));
     return wide;
   }
 #endif
@@ -133,7 +133,7 @@ struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>, std::index_sequ
         }
       }
     }
-    }
+  }
 };
 
 struct MixGroup {
@@ -148,7 +148,7 @@ struct MixGroup {
 // kRows left rows against kVectors vectors of each right row; sum i is that of row i / kVectors.
 template <class T, Index kRows, Index kVectors,
           class Sums = std::make_index_sequence<kRows * kVectors>,
- class Vectors = std::make_index_sequence<kVectors>>
+          class Vectors = std::make_index_sequence<kVectors>>
 struct MixTile;
 
 // Right rows are taken in groups, across all their columns, so that memory is read nearly in order
@@ -168,7 +168,8 @@ struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>, std::index_sequ
   }
 
   static HWY_INLINE V load_values(const T* row, Index vector, Index remaining) {
-    return kVectors == 1 ? load_some_f32(kFloats, row, remaining) : load_wide(row + vector * lanes());
+    return kVectors == 1 ? load_some_f32(kFloats, row, remaining)
+                         : load_wide(row + vector * lanes());
   }
 
   static HWY_INLINE void mix(const MixGroup& group, Index row, Index column, Prefetcher& ahead,
@@ -221,8 +222,8 @@ struct Thin<T, std::index_sequence<kHeight...>> {
     using Run = void (*)(const ThinProduct&, Index, Prefetcher&);
     static constexpr Run kRuns[] = {DotTile<T, kHeight + 1, dot_columns(kHeight + 1)>::run...};
     Prefetcher ahead(product.upcoming,
-                        ceil_div(product.rows, kThinRows) *
-                            ceil_div(product.right.count, dot_columns(next_height(product.rows))));
+                     ceil_div(product.rows, kThinRows) *
+                         ceil_div(product.right.count, dot_columns(next_height(product.rows))));
     for (Index row = 0, height = 0; row < product.rows; row += height) {
       height = next_height(product.rows - row);
       kRuns[height - 1](product, row, ahead);
@@ -242,9 +243,9 @@ struct Thin<T, std::index_sequence<kHeight...>> {
       const Index count = std::min(kMixGroup<T>, product.right.count - first);
       std::array<const std::byte*, kMixGroup<T>> right;
       for (Index j = 0; j < count; ++j) right[j] = product.right[first + j];
-      const MixGroup group = {product.left.from(0, first), product.sums,
-                              first > 0 ? ones.data() : product.carry, product.right.length, count,
-                              right.data()};
+      const MixGroup group = {
+          product.left.from(0, first), product.sums, first > 0 ? ones.data() : product.carry,
+          product.right.length,        count,        right.data()};
       for (Index row = 0, height = 0; row < product.rows; row += height) {
         height = next_height(product.rows - row);
         kRuns[height - 1](group, row, 0, ahead);

@@ -1,5 +1,5 @@
-// The register tile that GEMM and attention share: up to kTileRows left rows, each broadcast against
-// the two vectors of a right panel. A `Math` says what the words mean.
+// The register tile that GEMM and attention share: up to kTileRows left rows, each broadcast
+// against the two vectors of a right panel. A `Math` says what the words mean.
 #pragma once
 
 #include "kernels/formats.h"
@@ -56,10 +56,10 @@ struct PairMath : F32Math {
   using Sums = hn::Rebind<Sum, Floats>;
 
   static HWY_INLINE hn::Vec<Sums> mul_add(V left, V right, hn::Vec<Sums> sum) {
- const hn::Repartition<T, Floats> pairs;
+    const hn::Repartition<T, Floats> pairs;
     auto rest = hn::Zero(Sums());
-    const auto sums = hn::ReorderWidenMulAccumulate(
-        Sums(), hn::BitCast(pairs, left), hn::BitCast(pairs, right), sum, rest);
+    const auto sums = hn::ReorderWidenMulAccumulate(Sums(), hn::BitCast(pairs, left),
+                                                    hn::BitCast(pairs, right), sum, rest);
     auto result = hn::RearrangeToOddPlusEven(sums, rest);
 #if HWY_ARCH_X86
     asm("" : "+v"(result.raw));  // or the compiler regroups integer sums and runs out of registers
@@ -67,7 +67,7 @@ struct PairMath : F32Math {
     return result;
   }
   static HWY_INLINE V total(hn::Vec<Sums> sum) {
- if constexpr (std::is_integral_v<Sum>) {
+    if constexpr (std::is_integral_v<Sum>) {
       return hn::ConvertTo(kFloats, sum);
     } else {
       return sum;
@@ -77,7 +77,8 @@ struct PairMath : F32Math {
 
 // Scales one vector of finished dot products and adds it to the product's sums.
 template <class Math>
-HWY_INLINE void finish_vector(const Product& product, Index row, Index lane, hn::Vec<typename Math::Sums> sum) {
+HWY_INLINE void finish_vector(const Product& product, Index row, Index lane,
+                              hn::Vec<typename Math::Sums> sum) {
   V value = Math::total(sum);
   if constexpr (Math::kRightScales) {
     if (Math::kLeftScales || product.right.scales != nullptr) {
@@ -90,10 +91,28 @@ HWY_INLINE void finish_vector(const Product& product, Index row, Index lane, hn:
   put(value, sums);
 }
 
-// Walks through the next right operand at a pace that ends with the product.
+// Walks through the right operands that come next, at a pace of one for each product.
 struct Lookahead {
-  std::uintptr_t address;
-  Index pace;  // bytes for each pair of steps
+  std::uintptr_t next = 0;
+  Index bytes = 0;  // of one operand
+  Index pace = 0;   // bytes for each pair of steps
+  Index at = 0;
+
+  template <int kLines>
+  HWY_INLINE void fetch_in_order() {
+    for (int i = 0; i < kLines; ++i) prefetch(next + at + i * pace / kLines);
+    at += pace;
+  }
+
+  // Memory is faster over four streams: a different quarter of each of the next four operands.
+  template <int kLines>
+  HWY_INLINE void fetch_in_streams() {
+    for (int i = 0; i < kLines; ++i) {
+      const auto line = static_cast<std::uintptr_t>(at + i * pace / kLines) / kCacheLine;
+      prefetch(next + (line % 4 + 1) * (3 * bytes / 4) + line / 4 * kCacheLine);
+    }
+    at += pace;
+  }
 };
 
 template <class Math, class Indices>
@@ -105,7 +124,8 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   template <std::size_t>
   using Sum = hn::Vec<typename Math::Sums>;
 
-  static HWY_INLINE void step_row(float left, V right_low, V right_high, Sum<0>& low, Sum<0>& high) {
+  static HWY_INLINE void step_row(float left, V right_low, V right_high, Sum<0>& low,
+                                  Sum<0>& high) {
     const V broadcast = splat(left);
     low = Math::mul_add(broadcast, right_low, low);
     high = Math::mul_add(broadcast, right_high, high);
@@ -123,6 +143,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
                              Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
+    constexpr int kLines = Math::kRightRows * (HWY_MAX_BYTES == 64 ? 2 : 1);  // in a pair of steps
     const Index stride = product.left.words.stride;
     const float* left = product.left.words[row];
     const float* right = Math::strip(product.right.words.data, lane);
@@ -130,10 +151,11 @@ struct Tile<Math, std::index_sequence<kRow...>> {
       step<0>(left, stride, right, low..., high...);
       step<1>(left, stride, right, low..., high...);
       right += Math::kRightRows * panel_width();
-      if constexpr (kPrefetch) {
-        prefetch(ahead.address);
-        if (Math::kRightRows == 2) prefetch(ahead.address + ahead.pace / 2);
-        ahead.address += ahead.pace;
+      // Short tiles come of few rows, where memory sets the speed.
+      if constexpr (kPrefetch && 3 * kRows <= 2 * kTileRows) {
+        ahead.fetch_in_streams<kLines>();
+      } else if constexpr (kPrefetch) {
+        ahead.fetch_in_order<(kLines + 1) / 2>();
       }
     }
     if (steps % 2 != 0) step<0>(left, stride, right, low..., high...);
@@ -144,7 +166,8 @@ struct Tile<Math, std::index_sequence<kRow...>> {
 
   // `rows` is a whole number of tiles.
   template <bool kPrefetch>
-  static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead, Prefetcher& upcoming) {
+  static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead,
+                               Prefetcher& upcoming) {
     const Product product = shared;  // copies, which the stores cannot alias
     Lookahead ahead = shared_ahead;
     const auto zero = hn::Zero(typename Math::Sums());
@@ -170,8 +193,11 @@ HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...
   const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
   const std::uint64_t height = (rows + tiles - 1) / tiles;
   const auto split = static_cast<Index>((rows - tiles * (height - 1)) * height);
-  Lookahead ahead = {address_of(product.next_right), 0};
-  if (kPrefetch) ahead.pace = ceil_div(Math::kRightRows * 8 * lanes(), static_cast<Index>(tiles));
+  Lookahead ahead = {address_of(product.next_right)};
+  if (kPrefetch) {
+    ahead.bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
+    ahead.pace = ceil_div(Math::kRightRows * 8 * lanes(), static_cast<Index>(tiles));
+  }
   Prefetcher upcoming(product.upcoming, static_cast<Index>(tiles));
   kRuns[height - 1](product, {0, split}, ahead, upcoming);
   if (split < product.rows) kRuns[height - 2](product, {split, product.rows}, ahead, upcoming);

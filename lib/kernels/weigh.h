@@ -131,17 +131,15 @@ HWY_INLINE void put_in_a_row(float* to, Vectors... values) {
   ((put(values, to), to += lanes()), ...);
 }
 
-template <bool kKeepLogs>
-HWY_INLINE float weigh_row(const float* x, Index length, V max, float* out, std::uintptr_t read_next,
-                           std::uintptr_t write_next) {
+// Calls alongside(i) with each four vectors from i, for work that can hide behind the exponentials.
+template <bool kKeepLogs, class Alongside>
+HWY_INLINE float weigh_row(const float* x, Index length, V max, float* out,
+                           const Alongside& alongside) {
   const Index n = lanes();
   V sum = hn::Zero(kFloats);
   Index i = 0;
   for (; i + 4 * n <= length; i += 4 * n) {
-    for (Index byte = 0; byte < 16 * n; byte += kCacheLine) {
-      prefetch(read_next + 4 * i + byte);
-      prefetch(write_next + 4 * i + byte);
-    }
+    alongside(i);
     V first = hn::Sub(load(x + i), max);
     V second = hn::Sub(load(x + i + n), max);
     V third = hn::Sub(load(x + i + 2 * n), max);
@@ -162,7 +160,7 @@ HWY_INLINE float weigh_row(const float* x, Index length, V max, float* out, std:
 }
 
 // Each pass goes over all the rows, so that one row's reduction overlaps the next row's work.
-inline void weigh_rows(const SoftmaxRows& job) {
+inline void weigh_rows(const ScoreRows& job) {
   const Rows x = job.x;
   const Running running = job.running;
   for (Index row = 0; row < x.count; ++row) {
@@ -177,16 +175,69 @@ inline void weigh_rows(const SoftmaxRows& job) {
   }
   for (Index row = 0; row < x.count; ++row) {
     const auto* from = as<float>(x[row]);
-    const auto next = [&](const std::byte* stretch) {
-      return stretch != nullptr ? address_of(stretch) + row * x.length * 4 : address_of(from);
-    };
+    const auto nothing = [](Index /*i*/) {};
     const V max = splat(running.max[row]);
-    const float sum = job.keep_logs ? weigh_row<true>(from, x.length, max, job.out[row],
-                                                      next(job.read_next), next(job.write_next))
-                                    : weigh_row<false>(from, x.length, max, job.out[row],
-                                                       next(job.read_next), next(job.write_next));
+    const float sum = job.keep_logs ? weigh_row<true>(from, x.length, max, job.out[row], nothing)
+                                    : weigh_row<false>(from, x.length, max, job.out[row], nothing);
     running.sum[row] = running.sum[row] * running.carry[row] + sum;
   }
+}
+
+// From `first` on. The last vector overlaps the one before, which beats a partial store.
+HWY_INLINE void scale_row(const float* from, Index first, Index length, V factor, float* to) {
+  for (Index i = first; i < length; i += lanes()) {
+    const Index at = std::min(i, length - lanes());
+    put(hn::Mul(load(from + at), factor), to + at);
+  }
+}
+
+// A pipeline: while one row is weighed, a later row's maximum is found and an earlier row is scaled
+// and written. Those two wait on memory and this one on the multipliers, so they overlap.
+inline void softmax_rows(const Rows& shared_x, const MutableRows& shared_out, const Matrix& work,
+                         bool bypass_cache) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  constexpr Index kLag = kSoftmaxWorkRows / 2;  // hides the latency of a row's two reductions
+  const Rows x = shared_x;
+  const MutableRows out = shared_out;
+  const Index n = lanes();
+  const Index whole = round_down(x.length, 4 * n);
+  const auto slot = [](Index row) { return row & (kSoftmaxWorkRows - 1); };
+  float maxima[kSoftmaxWorkRows] = {};
+  float factors[kSoftmaxWorkRows] = {};
+  for (Index row = 0; row < std::min(kLag, x.count); ++row) {
+    maxima[row] = row_max(as<float>(x[row]), x.length, kLowest);
+  }
+  for (Index row = 0; row < x.count; ++row) {
+    // At either end of the pipeline, a stage with no row of its own goes over a harmless one.
+    const float* later = as<float>(x[std::min(row + kLag, x.count - 1)]);
+    const float* earlier = row >= kLag ? work[slot(row - kLag)] : later;
+    float* to = row >= kLag ? reinterpret_cast<float*>(out[row - kLag]) : work[slot(row - kLag)];
+    const bool streams = bypass_cache && row >= kLag && address_of(to) % kCacheLine == 0;
+    const V factor = splat(factors[slot(row - kLag)]);
+    V max = splat(kLowest);
+    const auto other_stages = [&](Index i) HWY_ATTR {
+      max = hn::Max(max, hn::Max(hn::Max(load(later + i), load(later + i + n)),
+                                 hn::Max(load(later + i + 2 * n), load(later + i + 3 * n))));
+      for (Index vector = 0; vector < 4; ++vector) {
+        const Index j = i + vector * n;
+        const V result = hn::Mul(load(earlier + j), factor);
+        streams ? hn::Stream(result, kFloats, to + j) : put(result, to + j);
+      }
+    };
+    const float sum = weigh_row<false>(as<float>(x[row]), x.length, splat(maxima[slot(row)]),
+                                       work[slot(row)], other_stages);
+    for (Index i = whole; i < x.length; i += n) {
+      max = hn::Max(max, load(later + std::min(i, x.length - n)));
+    }
+    scale_row(earlier, whole, x.length, factor, to);
+    maxima[slot(row + kLag)] = hn::ReduceMax(kFloats, max);
+    factors[slot(row)] = sum == 0 ? 0 : 1 / sum;
+  }
+  for (Index row = std::max<Index>(x.count - kLag, 0); row < x.count; ++row) {
+    scale_row(work[slot(row)], 0, x.length, splat(factors[slot(row)]),
+              reinterpret_cast<float*>(out[row]));
+  }
+  if (bypass_cache) hwy::FlushStream();
 }
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

@@ -45,7 +45,8 @@ void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
   using Start = AttentionPlan::Start;
   Executor& executor = setup.executor;
   const KernelSet& kernels = setup.kernels;
-  const Scratch starts = executor.borrow(AttentionPlan::starts_needed(problem) * Index{sizeof(Start)});
+  const Scratch starts =
+      executor.borrow(AttentionPlan::starts_needed(problem) * Index{sizeof(Start)});
   const AttentionPlan plan(problem, machine_of(setup), reinterpret_cast<Start*>(starts.data()));
   const AttentionSetup call = {problem, plan, kernels, exact_arithmetic(kernels, problem),
                                fast_arithmetic(kernels, problem, plan)};
@@ -55,8 +56,10 @@ void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
 
   executor.run(plan.schedule(), bytes_for<AttentionLoop>(call), Subnormals::flush,
                [&](Index task, std::optional<Index> following, Arena arena) {
- const ArithmeticScope scope(call.fast != nullptr ? *call.fast : call.exact);
-                 AttentionLoop(arena, call).run(plan.task(task), following ? plan.task(*following) : AttentionTask(), partials);
+                 const ArithmeticScope scope(call.fast != nullptr ? *call.fast : call.exact);
+                 AttentionLoop(arena, call)
+                     .run(plan.task(task), following ? plan.task(*following) : AttentionTask(),
+                          partials);
                });
   if (plan.partials() == 0) return;
 

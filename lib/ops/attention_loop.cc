@@ -33,7 +33,8 @@ AttentionLoop::PanelStorage::PanelStorage(Arena& arena, const AttentionSetup& se
   const Index dim = setup.problem.dim();
   lane_values = arena.take<float>(5 * width);
   queries = arena.take<float>(width * round_up(dim, width));
-  fast_queries = arena.take<float>(setup.fast != nullptr ? width * setup.fast->right.words(dim) : 0);
+  fast_queries =
+      arena.take<float>(setup.fast != nullptr ? width * setup.fast->right.words(dim) : 0);
   sums = arena.take<float>(width * round_up(setup.problem.v_dim(), width));
 }
 
@@ -60,7 +61,8 @@ AttentionLoop::AttentionLoop(Arena& arena, const AttentionSetup& setup)
   upcoming_rows_ = arena.take<const std::byte*>(2 * keys + 2 * width_);
 }
 
-void AttentionLoop::run(const AttentionTask& task, const AttentionTask& following, const Partials& partials) {
+void AttentionLoop::run(const AttentionTask& task, const AttentionTask& following,
+                        const Partials& partials) {
   task_ = task;
   following_ = following;
   panels_ = {panels_.data(), static_cast<std::size_t>(ceil_div(task.rows.size(), width_))};
@@ -79,7 +81,9 @@ void AttentionLoop::start(Panel& panel, Index index) const {
   panel.rows = intersection({first, first + width_}, task_.rows);
   panel.keys = keys_of(problem_, task_.sequence, panel.rows);
   panel.wide = first < task_.blocking.wide_rows;
-  const auto stride_for = [&](Index length) { return panel.wide ? width_ : round_up(length, width_); };
+  const auto stride_for = [&](Index length) {
+    return panel.wide ? width_ : round_up(length, width_);
+  };
   panel.queries = {{storage.queries, stride_for(problem_.dim())}, lane_values(0)};
   panel.fast_queries = {{storage.fast_queries, width_}, lane_values(1)};
   panel.sums = {storage.sums, stride_for(problem_.v_dim())};
@@ -116,12 +120,12 @@ bool AttentionLoop::sum_over_keys(bool screen, const Partials& partials) {
   return true;
 }
 
-// A panel's share of the next block's keys, and the queries and outputs that are about to be touched.
+// A panel's share of the next block's keys, and the queries and outputs that are about to be
+// touched.
 Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& keys) {
   const Upcoming share = keys.share(panel, std::ssize(panels_));
-  static const bool off = std::getenv("NOPF");
-  if (off) return {};
   if (!panels_[panel].wide) return keys;
+  if (problem_.dim() > kLongestPrefetchedRow) return {};
   Upcoming all = {upcoming_rows_, 0, share.bytes};
   const auto add = [&](const AttentionTask& task, Range rows, const View& view) {
     all.count += query_rows(problem_, task, rows, view, upcoming_rows_ + all.count).count;
@@ -152,7 +156,8 @@ void AttentionLoop::attend(Panel& panel, Index block, const Upcoming& upcoming, 
   if (screen) add_visible_spoilt_values(panel, visibility.keys);
 }
 
-// A block's values share their scales, so the fast arithmetic is only for blocks with no hidden key.
+// A block's values share their scales, so the fast arithmetic is only for blocks with no hidden
+// key.
 const Arithmetic& AttentionLoop::arithmetic_for(Panel& panel, bool whole_block_is_open) {
   if (setup_.fast == nullptr || !whole_block_is_open) return setup_.exact;
   const Arithmetic& fast = *setup_.fast;
@@ -190,13 +195,14 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
   for (Index part = 0; part < parts; ++part) {
     const Range depth = piece(part, kDepthBlock, problem_.dim());
     const Index word = left.words(depth.begin);
-    arithmetic.multiply({.left = {block.keys.words.from(skipped, word), block.keys.scales + skipped},
-                         .right = {queries.words.from(word, 0), queries.scales},
-                         .rows = keys.size(),
-                         .depth = depth.size(),
-                         .sums = scores,
-                         .carry = part > 0 ? ones_ : nullptr,
- .upcoming = upcoming.share(part, 2 * parts)});
+    arithmetic.multiply(
+        {.left = {block.keys.words.from(skipped, word), block.keys.scales + skipped},
+         .right = {queries.words.from(word, 0), queries.scales},
+         .rows = keys.size(),
+         .depth = depth.size(),
+         .sums = scores,
+         .carry = part > 0 ? ones_ : nullptr,
+         .upcoming = upcoming.share(part, 2 * parts)});
   }
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
   kernels_.weigh_panel(scores_, keys.size(), panel.running);
@@ -206,31 +212,39 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
     arithmetic.right.pack(scores.rows(keys.size(), width_), Depth::across_rows, 1, weights_,
                           block_.work());
   }
-  arithmetic.multiply({.left = {block.values.words.from(0, left.words(skipped)), block.values.scales},
-                       .right = packs_weights ? weights_ : Operand{scores},
-                       .rows = problem_.v_dim(),
-                       .depth = keys.size(),
-                       .sums = panel.sums,
-                       .carry = panel.has_sums ? panel.running.carry : nullptr,
- .upcoming = upcoming.share(1, 2)});
+  arithmetic.multiply(
+      {.left = {block.values.words.from(0, left.words(skipped)), block.values.scales},
+       .right = packs_weights ? weights_ : Operand{scores},
+       .rows = problem_.v_dim(),
+       .depth = keys.size(),
+       .sums = panel.sums,
+       .carry = panel.has_sums ? panel.running.carry : nullptr,
+       .upcoming = upcoming.share(1, 2)});
 }
 
-void AttentionLoop::attend_thin(Panel& panel, const Visibility& visibility, const Upcoming& upcoming) {
+void AttentionLoop::attend_thin(Panel& panel, const Visibility& visibility,
+                                const Upcoming& upcoming) {
   pack_queries(panel);
   const Range keys = visibility.keys;
   const ThinBlock block = block_.thin(keys, upcoming);
-const Matrix scores = {scores_, round_up(keys.size(), width_)};
+  const Matrix scores = {scores_, round_up(keys.size(), width_)};
   const Index rows = panel.rows.size();
-  
+
+  const bool reads_first = &panel == panels_.data();
 
   kernels_.dot_rows({.left = panel.queries.words,
                      .rows = rows,
-                     .right = block.keys, .sums = scores, .upcoming = block.during_keys});
+                     .right = block.keys,
+                     .sums = scores,
+                     .upcoming = reads_first ? block.during_keys : Upcoming()});
   options_.apply(task_, {scores, panel.rows, keys, false}, visibility.open);
   kernels_.weigh_rows({scores.rows(rows, keys.size()), scores, panel.running});
   kernels_.mix_rows({.left = scores,
                      .rows = rows,
-                     .right = block.values, .sums = panel.sums, .carry = panel.has_sums ? panel.running.carry : nullptr, .upcoming = block.during_values});
+                     .right = block.values,
+                     .sums = panel.sums,
+                     .carry = panel.has_sums ? panel.running.carry : nullptr,
+                     .upcoming = reads_first ? block.during_values : Upcoming()});
 }
 
 // Screening took these out for every row; the rows that see them get them back.
@@ -245,7 +259,8 @@ void AttentionLoop::add_visible_spoilt_values(const Panel& panel, Range keys) co
       if (!problem_.visible_keys(task_.sequence, query).contains(key)) return;
       if (problem_.mask_value(task_.batch, head, query, key) == kHidden) return;
       for (Index d = 0; d < problem_.v_dim(); ++d) {
-        if (!std::isfinite(values[d])) (panel.wide ? panel.sums[d][i] : panel.sums[i][d]) += values[d];
+        if (!std::isfinite(values[d]))
+          (panel.wide ? panel.sums[d][i] : panel.sums[i][d]) += values[d];
       }
     });
   }

@@ -56,7 +56,8 @@ class AttentionLoop {
   void attend(Panel& panel, Index block, const Upcoming& upcoming, bool screen);
   const Arithmetic& arithmetic_for(Panel& panel, bool whole_block_is_open);
   void pack_queries(Panel& panel);
-  void attend_wide(Panel& panel, const Arithmetic& arithmetic, const Visibility& visibility, const Upcoming& upcoming);
+  void attend_wide(Panel& panel, const Arithmetic& arithmetic, const Visibility& visibility,
+                   const Upcoming& upcoming);
   void attend_thin(Panel& panel, const Visibility& visibility, const Upcoming& upcoming);
   void add_visible_spoilt_values(const Panel& panel, Range keys) const;
   bool came_out_finite(const Panel& panel) const;

@@ -18,7 +18,8 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
           .kv_len = sequence.kv_len,
           .keys = keys_of(problem_, sequence, {0, sequence.q_len * problem_.group()}).any,
           .dim = problem_.dim(),
-          .v_dim = problem_.v_dim()};
+          .v_dim = problem_.v_dim(),
+          .short_blocks = problem_.precision == Precision::fast && problem_.windowed()};
 }
 
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)
@@ -46,8 +47,9 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     const SequenceShape shape = shape_of(problem.sequence(b));
     const Index splits = block_sequence(shape, panel_width_).splits;
     const Index row_blocks = ceil_div(shape.rows(), most_panels_ * panel_width_);
-    starts_[b + 1] = {starts_[b].task + shape.kv_heads * splits * row_blocks,
-                      starts_[b].partial + (splits > 1 ? shape.kv_heads * splits * shape.rows() : 0)};
+    starts_[b + 1] = {
+        starts_[b].task + shape.kv_heads * splits * row_blocks,
+        starts_[b].partial + (splits > 1 ? shape.kv_heads * splits * shape.rows() : 0)};
   }
 }
 
@@ -69,13 +71,15 @@ AttentionTask AttentionPlan::task(Index index) const {
   const Start* after =
       std::ranges::upper_bound(starts_, starts_ + problem_.batch() + 1, index, {}, &Start::task);
   const Index batch = after - starts_ - 1;
-  const Index per_head = (after->task - starts_[batch].task) / problem_.kv_heads();
+  const Index kv_heads = problem_.kv_heads();
+  const Index splits = head(batch, 0).blocking.splits;
+  const Index row_blocks = (after->task - starts_[batch].task) / (splits * kv_heads);
   index -= starts_[batch].task;
-  AttentionTask task = head(batch, index / per_head);
+  // The heads of one split are neighbours, as their keys often are in memory.
+  AttentionTask task = head(batch, index / row_blocks % kv_heads);
   const SequenceBlocking& blocking = task.blocking;
 
   // Later rows go first: under a causal mask they have the most keys, so short tasks come last.
-  const Index row_blocks = per_head / blocking.splits;
   const Index block = row_blocks - 1 - index % row_blocks;
   const Index panels = ceil_div(task.rows.end, panel_width_);
   const auto first_row = [&](Index of_block) {
@@ -85,7 +89,7 @@ AttentionTask AttentionPlan::task(Index index) const {
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;
   if (blocking.splits > 1) {
-    task.split = index % per_head / row_blocks;
+    task.split = index / (row_blocks * kv_heads);
     task.keys = intersection(task.keys, piece(blocking.first_split + task.split,
                                               blocking.split_keys, task.sequence.kv_len));
   }

@@ -1,7 +1,6 @@
 #include "ops/blocking.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace attnkit {
 namespace {
@@ -13,11 +12,10 @@ constexpr double kWorkPerLoad = 12;
 constexpr double kWorkPerExp = 24;
 // Enough that a thread which falls behind holds the others up only briefly.
 constexpr Index kTasksPerWorker = 4;
-
-Index tune(const char* name, Index value) {
-  const char* text = std::getenv(name);
-  return text ? std::atol(text) : value;
-}
+// A GEMM task's columns. With few rows there are more, which keeps the right operand's streams
+// long.
+constexpr Index kMostColumns = 1024;
+constexpr Index kThinSums = 16384;
 
 double product_of(Index a, Index b, Index c = 1) {
   return static_cast<double>(a) * static_cast<double>(b) * static_cast<double>(c);
@@ -45,17 +43,18 @@ int workers_for(double work, int threads) {
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
-  const double work = product_of(shape.batch, shape.n) *
-                      (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
+  const double work =
+      product_of(shape.batch, shape.n) *
+      (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
   const int workers = workers_for(work, machine.threads);
-  GemmPlan plan{.thin = !shape.packed && shape.m <= kThinGemmRows};
+  GemmPlan plan{.thin = shape.m <= shape.thin_rows};
+  plan.from_memory = product_of(shape.n, shape.k) > 1 << 20;
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet.
-  static const Index mc = tune("MC", 0), nc = tune("NC", 1024), tpw = tune("TPW", kTasksPerWorker);
   const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
-  const Index most_rows = mc ? mc : shape.packed ? l2_rows : 4 * l2_rows;
-  const Index most_columns = plan.thin ? 2048 : shape.packed ? nc : nc / 2;
+  const Index most_rows = shape.packed ? l2_rows : 4 * l2_rows;
+  const Index most_columns = shape.m <= kThinRowsAcross ? kThinSums / shape.m : kMostColumns;
   Index row_blocks = ceil_div(shape.m, most_rows);
   Index column_blocks = ceil_div(shape.n, most_columns);
 
@@ -69,7 +68,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
     plan.schedule = {shape.batch * plan.row_blocks * plan.column_blocks, workers};
     const Index tasks = plan.schedule.tasks;
     const Index rounds = ceil_div(tasks, workers);
-    if (rounds >= 2 * tpw || 20 * tasks >= 19 * rounds * workers) return plan;
+    if (rounds >= 2 * kTasksPerWorker || 20 * tasks >= 19 * rounds * workers) return plan;
     const bool can_cut_rows = !plan.thin && plan.rows > 2 * machine.tile_rows;
     if (column_blocks < panels && (plan.columns >= plan.rows || !can_cut_rows)) {
       ++column_blocks;
@@ -93,9 +92,9 @@ SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
     plan.schedule = {matrices * rows * ceil_div(length, kSoftmaxChunk), workers};
     return plan;
   }
-  // Strided rows share their cache lines with their neighbours, so they go a line's worth at a time.
-  static const Index sg = tune("SG", 32);
-  const Index in_l1 = std::clamp<Index>(machine.caches.l1 / sg / length, 1, 16);
+  // Strided rows share their cache lines with their neighbours, so they go a line's worth at a
+  // time.
+  const Index in_l1 = std::clamp<Index>(machine.caches.l1 / 32 / length, 1, 16);
   plan.group = std::min(rows, strided ? 16 : in_l1);
   const Index tasks = workers > 1 ? 2 * kTasksPerWorker * workers : 1;
   plan.rows = even_size(rows, ceil_div(tasks, matrices), plan.group);
@@ -107,16 +106,13 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
   const Index rows = shape.rows();
   SequenceBlocking blocking{.wide_rows = rows};
   // Self-attention is always wide, so that padding a sequence leaves its bits alone.
-  static const Index thin = tune("THIN", 16), kb = tune("KB", 0), tkb = tune("TKB", 256);
   if (shape.q_len < shape.kv_len) {
     const Index last_panel = rows % panel_width;
     if (4 * last_panel <= 3 * std::min<Index>(panel_width, 16)) blocking.wide_rows -= last_panel;
-    if (rows <= std::min(thin, panel_width * 4)) blocking.wide_rows = 0;
+    if (rows <= kMostThinRows) blocking.wide_rows = 0;
   }
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
-  blocking.key_block = shape.dim + shape.v_dim <= 512 ? 256 : 192;
-  if (kb) blocking.key_block = kb;
-  if (blocking.wide_rows == 0) blocking.key_block = tkb;
+  blocking.key_block = shape.dim + shape.v_dim <= 512 && !shape.short_blocks ? 256 : 128;
 
   // Splits give a few queries on many keys up to 128 tasks. Each stays much larger than the partial
   // result that it leaves behind.
@@ -139,9 +135,8 @@ double attention_work(const SequenceShape& shape) {
 
 Index panels_per_task(Index panels, Index dim, Index v_dim, int workers, const Machine& machine) {
   // Queries and sums take half of L2, but there must be enough rows to pay for packing the keys.
-  static const Index tr = tune("TR", 0);
   const Index in_l2 = machine.caches.l2 / 2 / (4 * std::max<Index>(dim + v_dim, 1));
-  const Index most = (tr ? tr : std::clamp<Index>(in_l2, 256, 1024)) / machine.panel_width;
+  const Index most = std::clamp<Index>(in_l2, 512, 1024) / machine.panel_width;
   if (workers == 1) return most;
   const Index least = std::clamp<Index>(panels / workers, 1, ceil_div(64, machine.panel_width));
   return std::clamp<Index>(panels / (kTasksPerWorker * workers), least, most);

@@ -25,6 +25,9 @@ Machine machine_of(const BackendSetup& setup);
 // stays in the L1 cache.
 inline constexpr Index kDepthBlock = 256;
 
+// Whether rows this many bytes apart crowd into a few cache sets.
+constexpr bool strides_alias(Index bytes) { return bytes % 2048 == 0; }
+
 // A row stride for scratch, in floats: whole panels, and never one at which a tile's rows would
 // compete for the same cache sets.
 Index scratch_stride(Index length, Index panel_width);
@@ -38,23 +41,27 @@ struct GemmShape {
   Index n = 0;
   Index k = 0;
   bool packed = false;  // the right operand is
+  Index thin_rows = 0;  // the most for which the right operand's layout suits a thin product
 };
 
 struct GemmPlan {
   Schedule schedule{};
-  bool thin = false;  // few rows against an unpacked operand, which is read where it lies
-  Index rows = 0;     // of one task
+  bool thin = false;         // few rows against an unpacked operand, which is read where it lies
+  bool from_memory = false;  // an unpacked right operand is taken to be too big for the caches
+  Index rows = 0;            // of one task
   Index columns = 0;
   Index row_blocks = 0;
   Index column_blocks = 0;
 };
 
-inline constexpr Index kThinGemmRows = 4;
-// Thin products take long runs along a row and short ones across rows, which are separate streams.
-inline constexpr Index kThinDepthAlong = 1024;
-inline constexpr Index kThinDepthAcross = 8;
+inline constexpr Index kThinRowsAlong = 4;
+inline constexpr Index kThinRowsAcross = 16;
+inline constexpr Index kThinDepthBlock = 2048;
+// Rows of a right operand that a thin product reads side by side, when each is a stream from
+// memory.
+inline constexpr Index kThinStreams = 8;
 // An unpacked right operand is packed this many columns at a time.
-inline constexpr Index kPackedColumns = 256;
+inline constexpr Index kPackedColumns = 128;
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 
@@ -81,6 +88,8 @@ struct SequenceShape {
   Range keys;  // that any query may see
   Index dim = 0;
   Index v_dim = 0;
+  // Fast arithmetic skips partly hidden blocks, so under a window it wants them short.
+  bool short_blocks = false;
 
   Index rows() const { return q_len * group; }
 };
@@ -99,6 +108,9 @@ inline constexpr Index kKeyUnit = 32;
 
 // The head sizes at which fast arithmetic pays and cannot overflow.
 inline constexpr Range kFastDims = {16, 4097};
+
+// Longer rows are streams that the hardware prefetches well by itself.
+inline constexpr Index kLongestPrefetchedRow = 255;
 
 // How far a thin product prefetches ahead of itself: near enough that the rows stay in L1.
 inline constexpr Index kThinLeadBytes = 3072;

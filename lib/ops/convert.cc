@@ -4,6 +4,7 @@
 
 #include "core/float_mode.h"
 #include "core/layout.h"
+#include "ops/blocking.h"
 
 namespace attnkit {
 
@@ -12,6 +13,13 @@ PackSource pack_source(const View& matrix, Range vectors, Range depth) {
     return {rows_of(matrix.transposed(), depth, vectors), Depth::across_rows};
   }
   return {rows_of(matrix, vectors, depth), Depth::along_rows};
+}
+
+std::optional<Matrix> as_left_operand(const Rows& rows) {
+  if (rows.type != DType::f32 || rows.step != 1 || rows.table != nullptr) return std::nullopt;
+  if (rows.count > 1 && strides_alias(rows.stride)) return std::nullopt;
+  // Products only read their operands.
+  return Matrix{const_cast<float*>(reinterpret_cast<const float*>(rows[0])), rows.stride / 4};
 }
 
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,

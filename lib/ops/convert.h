@@ -1,6 +1,8 @@
 // Copies between views and f32 scratch, along whichever axis is contiguous.
 #pragma once
 
+#include <optional>
+
 #include "attnkit/view.h"
 #include "core/kernel_set.h"
 
@@ -17,6 +19,9 @@ struct PackSource {
   Depth depth;
 };
 PackSource pack_source(const View& matrix, Range vectors, Range depth);
+
+// The rows themselves as a left operand of f32 arithmetic, if they would serve as well as a copy.
+std::optional<Matrix> as_left_operand(const Rows& rows);
 
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                 const Matrix& out);

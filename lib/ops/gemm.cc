@@ -1,9 +1,8 @@
-// One blocked loop serves gemm and Linear. A task owns a block of the output, sums it in f32 scratch
-// one block of depth at a time, and then writes it out once.
+// One blocked loop serves gemm and Linear. A task owns a block of the output, sums it in f32
+// scratch one block of depth at a time, and then writes it out once.
 #include "ops/gemm.h"
 
 #include <algorithm>
-
 
 #include "core/layout.h"
 #include "ops/blocking.h"
@@ -26,18 +25,18 @@ struct GemmJob {
 
 struct GemmScratch {
   GemmScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
-    const Index depth = std::min(job.left.shape[-1], plan.thin ? kThinDepthAlong : kDepthBlock);
+    const Index depth = std::min(job.left.shape[-1], plan.thin ? kThinDepthBlock : kDepthBlock);
     const Index padded_depth = round_up(depth, 32);
     left.stride = scratch_stride(padded_depth, width);
     left.data = arena.take<float>(round_up(plan.rows, 32) * left.stride);
     sums.stride = scratch_stride(plan.columns, width);
-    sums.data = arena.take<float>(plan.rows * sums.stride);
+    sums.data = arena.take<float>((plan.thin ? 2 : 1) * plan.rows * sums.stride);
     const bool packs_right = job.packed == nullptr && !plan.thin;
     right = arena.take<float>(packs_right ? padded_depth * std::max(kPackedColumns, width) : 0);
     work = arena.take<float>(plan.thin ? 0 : Format::work_size(depth, width));
     bias = arena.take<float>(round_up(std::max(plan.rows, plan.columns), width));
     upcoming_rows = arena.take<const std::byte*>(kDepthBlock);
-    ones = arena.take<float>(std::max(width, kThinGemmRows));
+    ones = arena.take<float>(std::max(width, kMostThinRows));
   }
 
   Matrix left;
@@ -60,42 +59,59 @@ class GemmTask {
         rows_(piece(task / plan.column_blocks % plan.row_blocks, plan.rows, job.out.shape[-2])),
         columns_(piece(task % plan.column_blocks, plan.columns, job.out.shape[-1])),
         depth_(job.left.shape[-1]),
+        from_memory_(plan.from_memory),
         left_(matrix_at(job.left, matrix_)),
- right_(job.packed == nullptr ? matrix_at(job.right, matrix_) : View()) {
-    std::fill_n(scratch_.ones, std::max(kernels.panel_width, kThinGemmRows), 1.0F);
+        right_(job.packed == nullptr ? matrix_at(job.right, matrix_) : View()) {
+    std::fill_n(scratch_.ones, std::max(kernels.panel_width, kMostThinRows), 1.0F);
   }
 
-  void sum_thin() const {
-    const bool across = column_major(right_);
-    const Index size = across ? kThinDepthAcross : kThinDepthAlong;
-    for (Index block = 0; block < ceil_div(depth_, size); ++block) {
-      const Range depth = piece(block, size, depth_);
+  void dot_thin() const {
+    for (Index block = 0; block < ceil_div(depth_, kThinDepthBlock); ++block) {
+      const Range depth = piece(block, kThinDepthBlock, depth_);
       kernels_.widen(rows_of(left_, rows_, depth), scratch_.left);
-      ThinProduct product = {scratch_.left, rows_.size(), pack_source(right_, columns_, depth).rows,
-                             scratch_.sums, carry(block)};
-      if (across) product.upcoming = upcoming(columns_, piece(block + 1, size, depth_));
-      (across ? kernels_.mix_rows : kernels_.dot_rows)(product);
+      kernels_.dot_rows({scratch_.left, rows_.size(), rows_of(right_, columns_, depth),
+                         scratch_.sums, carry(block)});
     }
   }
+
+  // Each block of depth has sums of its own, or the run of additions would be too long.
+  void mix_thin() const {
+    for (Index block = 0; block < ceil_div(depth_, kThinDepthBlock); ++block) {
+      const Range depth = piece(block, kThinDepthBlock, depth_);
+      const Matrix sums = block == 0 ? scratch_.sums : scratch_.sums.from(rows_.size(), 0);
+      const Rows right = pack_source(right_, columns_, depth).rows;
+      const Index size = from_memory_ ? kThinStreams : depth.size();
+      kernels_.widen(rows_of(left_, rows_, depth), scratch_.left);
+      for (Index run = 0; run < ceil_div(depth.size(), size); ++run) {
+        const Range steps = piece(run, size, depth.size());
+        kernels_.mix_rows({scratch_.left.from(0, steps.begin), rows_.size(), right.slice(steps),
+                           sums, carry(run)});
+      }
+      if (block > 0)
+        kernels_.add_scaled(1, scratch_.sums, 1, sums.rows(rows_.size(), columns_.size()));
+    }
+  }
+
+  void sum_thin() const { column_major(right_) ? mix_thin() : dot_thin(); }
 
   void sum_tiled(const Arithmetic& arithmetic) {
     const ArithmeticScope scope(arithmetic);
     const Index width = kernels_.panel_width;
     for (Index block = 0; block < ceil_div(depth_, kDepthBlock); ++block) {
       const Range depth = piece(block, kDepthBlock, depth_);
-      const PackSource left = pack_source(left_, rows_, depth);
-      arithmetic.left.pack(left.rows, left.depth, 1, {scratch_.left}, scratch_.work);
+      const Matrix left = left_operand(arithmetic.left, depth);
       for (Index column = columns_.begin; column < columns_.end; column += width) {
-        const Panels panels = job_.packed != nullptr ? packed_panels(block, column)
-                                                     : fresh_panels(arithmetic.right, block, column);
-        arithmetic.multiply({.left = {scratch_.left},
+        const Panels panels = job_.packed != nullptr
+                                  ? packed_panels(block, column)
+                                  : fresh_panels(arithmetic.right, block, column);
+        arithmetic.multiply({.left = {left},
                              .right = {{panels.current, width}},
                              .rows = rows_.size(),
                              .depth = depth.size(),
                              .sums = scratch_.sums.from(0, column - columns_.begin),
                              .carry = carry(block),
                              .next_right = panels.next,
- .upcoming = panels.source});
+                             .upcoming = panels.source});
       }
     }
   }
@@ -103,7 +119,8 @@ class GemmTask {
   void write_out() const {
     const MutableView out = matrix_at(job_.out, matrix_);
     if (job_.alpha != 1 || job_.beta != 0) {
-      kernels_.add_scaled(job_.alpha, scratch_.sums, job_.beta, rows_of(View(out), rows_, columns_));
+      kernels_.add_scaled(job_.alpha, scratch_.sums, job_.beta,
+                          rows_of(View(out), rows_, columns_));
     }
     Affine affine;
     if (job_.bias) {
@@ -122,6 +139,15 @@ class GemmTask {
   };
 
   const float* carry(Index block) const { return block > 0 ? scratch_.ones : nullptr; }
+
+  Matrix left_operand(const Format& format, Range depth) const {
+    const PackSource source = pack_source(left_, rows_, depth);
+    if (format.pack == kernels_.f32.left.pack && source.depth == Depth::along_rows) {
+      if (const auto in_place = as_left_operand(source.rows)) return *in_place;
+    }
+    format.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
+    return scratch_.left;
+  }
 
   Panels packed_panels(Index block, Index column) const {
     float* current = job_.packed->panel(block, column);
@@ -157,7 +183,7 @@ class GemmTask {
       format.pack(source.rows, source.depth, 1, {{scratch_.right, width}}, scratch_.work);
       return;
     }
-    const Index strip = round_up(kThinDepthAcross, format.unit_depth);
+    const Index strip = 32;
     for (Index i = 0; i < ceil_div(depth.size(), strip); ++i) {
       const Rows rows = source.rows.slice(piece(i, strip, depth.size()));
       float* first = scratch_.right + format.words(i * strip) * width;
@@ -169,7 +195,7 @@ class GemmTask {
   }
 
   Upcoming upcoming(Range columns, Range depth) const {
-    if (depth.empty()) return {};
+    if (!from_memory_ || depth.empty()) return {};
     const Rows rows = pack_source(right_, columns, depth).rows;
     if (rows.step != 1) return {};
     for (Index i = 0; i < rows.count; ++i) scratch_.upcoming_rows[i] = rows[i];
@@ -183,6 +209,7 @@ class GemmTask {
   Range rows_;
   Range columns_;
   Index depth_;
+  bool from_memory_;
   View left_;
   View right_;
   Upcoming next_source_;
@@ -194,11 +221,20 @@ const Arithmetic& arithmetic_for(const KernelSet& kernels, const GemmJob& job) {
   return both_bf16 && kernels.bf16.multiply != nullptr ? kernels.bf16 : kernels.f32;
 }
 
+Index thin_rows(const GemmJob& job) {
+  if (job.packed != nullptr) return 0;
+  if (column_major(job.right)) return kThinRowsAcross;
+  return job.right.strides[-1] == 1 ? kThinRowsAlong : 0;
+}
+
 void run_job(const BackendSetup& setup, const GemmJob& job) {
-  const GemmShape shape = {leading_count(job.out.shape, job.out.rank() - 2), job.out.shape[-2],
-                           job.out.shape[-1], job.left.shape[-1], job.packed != nullptr};
-  GemmPlan plan = plan_gemm(shape, machine_of(setup));
-  plan.thin = plan.thin && (job.right.strides[-1] == 1 || job.right.strides[-2] == 1);
+  const GemmShape shape = {leading_count(job.out.shape, job.out.rank() - 2),
+                           job.out.shape[-2],
+                           job.out.shape[-1],
+                           job.left.shape[-1],
+                           job.packed != nullptr,
+                           thin_rows(job)};
+  const GemmPlan plan = plan_gemm(shape, machine_of(setup));
   const KernelSet& kernels = setup.kernels;
   setup.executor.run(plan.schedule, bytes_for<GemmScratch>(job, plan, kernels.panel_width),
                      Subnormals::keep, [&](Index index, Arena arena) {
@@ -232,13 +268,14 @@ void run_gemm(const BackendSetup& setup, const GemmProblem& problem) {
                  .beta = problem.beta,
                  .bias = problem.bias};
   const Dims& strides = job.right.strides;
-  const bool shared = std::all_of(strides.begin(), strides.end() - 2, [](Index s) { return s == 0; });
+  const bool shared =
+      std::all_of(strides.begin(), strides.end() - 2, [](Index s) { return s == 0; });
   if (shared && join_batch(job)) job.right = matrix_at(job.right, 0);
 
   // The transposed product serves few columns, and an output that is stored by columns.
   const Index m = job.out.shape[-2];
   const Index n = job.out.shape[-1];
-  if (std::min(m, n) <= kThinGemmRows ? n < m : column_major(job.out)) {
+  if (std::min(m, n) <= kThinRowsAlong ? n < m : column_major(job.out)) {
     std::swap(job.left, job.right);
     job.out = job.out.transposed();
     job.bias_by_row = true;
@@ -254,7 +291,8 @@ TiledLinear::TiledLinear(const BackendSetup& setup, const LinearWeights& weights
 }
 
 void TiledLinear::run(const View& x, const MutableView& out) const {
-  GemmJob job = {.left = x, .packed = &weights_, .out = out, .alpha = x.shape[-1] > 0 ? 1.0F : 0.0F};
+  GemmJob job = {
+      .left = x, .packed = &weights_, .out = out, .alpha = x.shape[-1] > 0 ? 1.0F : 0.0F};
   if (bias_.size() > 0) job.bias = View(bias_.data(), DType::f32, {out.shape[-1]});
   join_batch(job);
   run_job(setup_, job);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/convert.h"
+
 namespace attnkit {
 namespace {
 
@@ -11,7 +13,8 @@ Matrix take_matrix(Arena& arena, Index rows, Index length, Index width) {
   return {arena.take<float>(rows * stride), stride};
 }
 
-Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index depth, Index width) {
+Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index depth,
+                          Index width) {
   return {take_matrix(arena, round_up(rows, 32), format.words(depth), width),
           arena.take<float>(round_up(rows, width))};
 }
@@ -37,13 +40,15 @@ KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup) : setup_(setup) {
   upcoming_ = arena.take<const std::byte*>(2 * keys);
   thin_order_ = arena.take<const std::byte*>(3 * keys);
   const auto take_packed = [&](const Format& format) {
-    return PackedBlock{take_left_operand(arena, format, keys, problem.dim(), width),
-                       take_left_operand(arena, format, problem.v_dim(), keys, width)};
+    const Operand packed_keys = take_left_operand(arena, format, keys, problem.dim(), width);
+    return PackedBlock{packed_keys, take_left_operand(arena, format, problem.v_dim(), keys, width),
+                       packed_keys.words};
   };
   if (setup.plan.any_wide()) exact_ = take_packed(setup.exact.left);
   if (setup.fast != nullptr) fast_ = take_packed(setup.fast->left);
   const bool needs_work = setup.fast != nullptr || &setup.exact != &setup.kernels.f32;
-  work_ = arena.take<float>(needs_work ? Format::work_size(std::max(keys, problem.dim()), width) : 0);
+  work_ =
+      arena.take<float>(needs_work ? Format::work_size(std::max(keys, problem.dim()), width) : 0);
   key_copy_ = take_matrix(arena, problem.k.strides[3] != 1 ? keys : 0, problem.dim(), width);
   value_copy_ = take_matrix(arena, keys, problem.v_dim(), width);
   spoilt_ = arena.take<bool>(keys);
@@ -104,7 +109,12 @@ ThinBlock KeyBlock::thin(Range keys, const Upcoming& next_block) const {
   const Index lead = std::min(kThinLeadBytes / std::max(bytes, kCacheLine) + 4, count);
   const Index beyond = std::min(lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
-  return {k, {thin_order_ + lead, count, bytes}, v,
+  // The hardware follows rows that lie end to end better than we can.
+  const Index followed =
+      keys_.table == nullptr && keys_.stride == bytes_of_row(k) ? count - lead : 0;
+  return {k,
+          {thin_order_ + lead + followed, count - followed, bytes},
+          v,
           {thin_order_ + lead + count, count - lead + beyond, bytes}};
 }
 
@@ -113,14 +123,19 @@ void KeyBlock::screen_values() {
     float* row = value_copy_[key];
     spoilt_[key] = !setup_.kernels.all_finite(row, values_.length);
     if (!spoilt_[key]) continue;
-    std::replace_if(row, row + values_.length, [](float value) { return !std::isfinite(value); }, 0);
+    std::replace_if(
+        row, row + values_.length, [](float value) { return !std::isfinite(value); }, 0);
   }
 }
 
 const PackedBlock& KeyBlock::packed(const Arithmetic& arithmetic) {
   PackedBlock& block = &arithmetic == setup_.fast ? fast_ : exact_;
   if (!block.ready) {
-    block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);
+    const auto in_place =
+        &arithmetic == &setup_.kernels.f32 ? as_left_operand(keys_) : std::nullopt;
+    block.keys.words = in_place.value_or(block.key_storage);
+    if (!in_place)
+      block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);
     block.value_norm = arithmetic.left.pack(values_, Depth::across_rows, 1, block.values, work_);
     block.ready = true;
   }

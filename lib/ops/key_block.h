@@ -21,8 +21,9 @@ struct AttentionSetup {
 
 // Left operands for the two products of a wide panel.
 struct PackedBlock {
-  Operand keys;    // [key][dim]
-  Operand values;  // [v_dim][key]
+  Operand keys;        // [key][dim]
+  Operand values;      // [v_dim][key]
+  Matrix key_storage;  // `keys` may be the caller's own instead
   float key_norm = 0;
   float value_norm = 0;
   bool ready = false;

@@ -25,8 +25,9 @@ void run_merge(const BackendSetup& setup, const MergeProblem& problem) {
                     {values.dtype, 1, length, length > 1 ? values.strides[-1] : 1,
                      length > 0 ? row_address(values, row) : nullptr}};
       };
-      const Denominator total = merge_row(setup.kernels, shards, part, sums,
-                                          {out.dtype, 1, length, out.strides[-1], row_address(out, row)});
+      const Denominator total =
+          merge_row(setup.kernels, shards, part, sums,
+                    {out.dtype, 1, length, out.strides[-1], row_address(out, row)});
       if (const auto& lse = problem.lse) {
         store_element(lse->address(leading_offset(*lse, axes, row)), DType::f32, total.log());
       }

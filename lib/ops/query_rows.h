@@ -11,10 +11,11 @@ template <class Visit>
 void for_each_row(const AttentionProblem& problem, const AttentionTask& task, Range rows,
                   const Visit& visit) {
   const Index group = problem.group();
+  const Index first_head = task.kv_head * group;
   Index query = rows.begin / group;
   Index member = rows.begin % group;
   for (Index i = 0; i < rows.size(); ++i) {
-    visit(i, task.kv_head * group + member, query);
+    visit(i, first_head + member, query);
     if (++member == group) {
       member = 0;
       ++query;
@@ -26,8 +27,11 @@ void for_each_row(const AttentionProblem& problem, const AttentionTask& task, Ra
 template <class Void, class Byte>
 BasicRows<Byte> query_rows(const AttentionProblem& problem, const AttentionTask& task, Range rows,
                            const BasicView<Void>& view, Byte** table) {
-  for_each_row(problem, task, rows, [&](Index i, Index head, Index query) {
-    table[i] = AttentionProblem::row_of(view, task.batch, head, task.sequence.q_begin + query);
+  Byte* const first = AttentionProblem::row_of(view, task.batch, 0, task.sequence.q_begin);
+  const Index head_stride = view.strides[1] * size_of(view.dtype);
+  const Index query_stride = view.strides[2] * size_of(view.dtype);
+  for_each_row(problem, task, rows, [=](Index i, Index head, Index query) {
+    table[i] = first + head * head_stride + query * query_stride;
   });
   return {.type = view.dtype,
           .count = rows.size(),

@@ -52,7 +52,8 @@ void ScoreOptions::add_bias(const AttentionTask& task, const Scores& scores, Ran
         keys.size(), bias_[i]);
     if (scores.wide) return;
     float* const interleaved = bias_panel_.data;
-    for (Index j = 0; j < keys.size(); ++j) interleaved[j] = bias_[i][interleaved_key(j, keys.size())];
+    for (Index j = 0; j < keys.size(); ++j)
+      interleaved[j] = bias_[i][interleaved_key(j, keys.size())];
     kernels_.add_bias(interleaved, keys.size(), scores.values[i]);
   });
   if (!scores.wide) return;

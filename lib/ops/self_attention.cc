@@ -70,7 +70,8 @@ TiledSelfAttention::TiledSelfAttention(const BackendSetup& setup,
                    common_type({weights.query, weights.key, weights.value}) == DType::bf16),
       query_key_value_(stacked(setup, {weights.query, weights.key, weights.value})) {
   if (heads == 1 && weights.key.weight.shape[0] > 0) {
-    folded_query_value_ .emplace(stacked(setup, {folded_query(setup, weights).views(), weights.value}));
+    folded_query_value_.emplace(
+        stacked(setup, {folded_query(setup, weights).views(), weights.value}));
   }
 }
 

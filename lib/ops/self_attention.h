@@ -9,9 +9,9 @@ namespace attnkit {
 
 // One Linear for all the projections, then attention on its output.
 //
-// A single head needs only two projections. Its scores are (x·Wqᵀ + bq)·(x·Wkᵀ + bk)ᵀ, where bk adds
-// the same amount to a whole row, which softmax ignores. What is left is (x·WqᵀWk + bq·Wk)·xᵀ: a
-// folded query, with x itself as the keys.
+// A single head needs only two projections. Its scores are (x·Wqᵀ + bq)·(x·Wkᵀ + bk)ᵀ, where bk
+// adds the same amount to a whole row, which softmax ignores. What is left is (x·WqᵀWk + bq·Wk)·xᵀ:
+// a folded query, with x itself as the keys.
 class TiledSelfAttention final : public PackedSelfAttention {
  public:
   TiledSelfAttention(const BackendSetup& setup, const SelfAttentionWeights& weights, Index heads);

@@ -13,13 +13,16 @@ bool multiplies_correctly(const KernelSet& kernels) {
   constexpr Index kDepth = 67;
   // Small integers, so that every sum is exact.
   const auto left = [](Index i, Index k) { return static_cast<float>((3 * i + k * k) % 11 - 5); };
-  const auto right = [](Index k, Index j) { return static_cast<float>((k * j + 2 * k + j) % 13 - 6); };
+  const auto right = [](Index k, Index j) {
+    return static_cast<float>((k * j + 2 * k + j) % 13 - 6);
+  };
 
   std::vector<std::uint16_t> a(kRows * kDepth);
   std::vector<std::uint16_t> b(kDepth * kColumns);
   for (Index k = 0; k < kDepth; ++k) {
     for (Index i = 0; i < kRows; ++i) store_element(&a[i * kDepth + k], DType::bf16, left(i, k));
-    for (Index j = 0; j < kColumns; ++j) store_element(&b[k * kColumns + j], DType::bf16, right(k, j));
+    for (Index j = 0; j < kColumns; ++j)
+      store_element(&b[k * kColumns + j], DType::bf16, right(k, j));
   }
   std::vector<float> out(kRows * kColumns);
   Executor executor(1, {});

@@ -50,17 +50,10 @@ class RowGroup {
 
   void weigh(Index chunk) const {
     const Range columns = piece(chunk, kSoftmaxChunk, x_.shape[1]);
-    SoftmaxRows job = {.x = rows_of(x_, rows_, columns),
-                       .out = weighed_.values.from(0, columns.begin),
-                       .running = {weighed_.max[chunk], weighed_.sum[chunk], weighed_.result[chunk]},
-                       .keep_logs = log_};
-    const bool last_chunk = columns.end == x_.shape[1];
-    if (!last_chunk) {
-      job.read_next = rows_of(x_, rows_, {columns.end, columns.end}).first;
-    } else if (rows_.end < x_.shape[0]) {
-      job.read_next = row_address(x_, rows_.end);
-    }
-    if (!bypass_cache_) job.write_next = rows_of(out_, rows_, columns).first;
+    ScoreRows job = {.x = rows_of(x_, rows_, columns),
+                     .out = weighed_.values.from(0, columns.begin),
+                     .running = {weighed_.max[chunk], weighed_.sum[chunk], weighed_.result[chunk]},
+                     .keep_logs = log_};
     if (x_.dtype != DType::f32 || x_.strides[1] != 1) {
       load_block(kernels_, x_, rows_, columns, job.out);
       job.x = job.out.rows(rows_.size(), columns.size());
@@ -173,6 +166,22 @@ void run_whole_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
                      Subnormals::flush, run_task);
 }
 
+// The commonest kind of call, whose passes can overlap.
+void run_pipelined(const BackendSetup& setup, const SoftmaxProblem& problem,
+                   const SoftmaxPlan& plan) {
+  const Range columns = {0, problem.x.shape[-1]};
+  const Index stride = scratch_stride(columns.size(), setup.kernels.panel_width);
+  const Index blocks = ceil_div(problem.x.shape[-2], plan.rows);
+  const auto run_task = [&](Index task, Arena arena) {
+    const SoftmaxProblem matrices = matrices_at(problem, task / blocks);
+    const Range rows = piece(task % blocks, plan.rows, problem.x.shape[-2]);
+    setup.kernels.softmax_rows(
+        rows_of(matrices.x, rows, columns), rows_of(matrices.out, rows, columns),
+        {arena.take<float>(kSoftmaxWorkRows * stride), stride}, plan.bypass_cache);
+  };
+  setup.executor.run(plan.schedule, 4 * kSoftmaxWorkRows * stride, Subnormals::flush, run_task);
+}
+
 void run_shared_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
                      const SoftmaxPlan& plan) {
   const Index width = setup.kernels.panel_width;
@@ -206,6 +215,13 @@ void run_softmax(const BackendSetup& setup, const SoftmaxProblem& problem) {
   const SoftmaxPlan plan =
       plan_softmax(leading_count(shape, shape.rank() - 2), shape[-2], shape[-1],
                    column_major(batch.x) || column_major(batch.out), machine_of(setup));
+  const auto plain = [](const View& view) {
+    return view.dtype == DType::f32 && view.strides[-1] == 1;
+  };
+  if (plain(batch.x) && plain(batch.out) && !batch.log && setup.kernels.lanes <= shape[-1] &&
+      shape[-1] <= kSoftmaxChunk) {
+    return run_pipelined(setup, batch, plan);
+  }
   (plan.shares_rows ? run_shared_rows : run_whole_rows)(setup, batch, plan);
 }
 

@@ -76,7 +76,8 @@ void attend(const AttentionProblem& p, Index b, Index head, Index row, std::span
   }
   std::byte* out = AttentionProblem::row_of(p.out, b, head, sequence.q_begin + row);
   for (Index i = 0; i < p.v_dim(); ++i) store(p.out, out, i, sums[i]);
-  if (p.lse) store(*p.lse, AttentionProblem::row_of(*p.lse, b, head, sequence.q_begin + row), 0, lse);
+  if (p.lse)
+    store(*p.lse, AttentionProblem::row_of(*p.lse, b, head, sequence.q_begin + row), 0, lse);
 }
 
 // Calls body(b, head, row, scratch) for each query, with the scratch that `attend` needs.
@@ -223,7 +224,9 @@ class ReferenceBackend final : public Backend {
         return [&view, first](Index i) { return load(view, first, i); };
       };
       const auto keys_of = [&](const View& view) {
-        return [&](Index j) { return elements(view, p.key_row(view, b, sequence, head / p.group(), j)); };
+        return [&](Index j) {
+          return elements(view, p.key_row(view, b, sequence, head / p.group(), j));
+        };
       };
       attend(p, b, head, row, scratch,
              elements(p.q, AttentionProblem::row_of(p.q, b, head, sequence.q_begin + row)),

@@ -39,8 +39,8 @@ struct AttentionOptions {
   std::optional<MutableView> lse{};  // a second output: f32, out's shape less its last axis
 };
 
-// q [batch, heads, q_len, dim], k [batch, kv_heads, kv_len, dim], v [batch, kv_heads, kv_len, v_dim]
-// and out [batch, heads, q_len, v_dim], each of any floating-point type.
+// q [batch, heads, q_len, dim], k [batch, kv_heads, kv_len, dim], v [batch, kv_heads, kv_len,
+// v_dim] and out [batch, heads, q_len, v_dim], each of any floating-point type.
 void attention(const Context& context, const View& q, const View& k, const View& v,
                const MutableView& out, const AttentionOptions& options = {});
 
