@@ -98,7 +98,8 @@ void* Arguments::allocate(const Sizes& shape, const Sizes& strides, std::int32_t
   Block& block =
       blocks_.emplace_back(Block{.bytes{}, .before{}, .dtype = dtype, .writable = writable});
   block.bytes.resize(std::max<std::int64_t>(count * size, 1) + misalignment);
-  for (std::int64_t i = 0; i < count; ++i) {
+  const bool known_type = dtype >= ATTNKIT_F32 && dtype <= ATTNKIT_BOOL;
+  for (std::int64_t i = 0; known_type && i < count; ++i) {
     const auto value = static_cast<float>((i * 7 + std::ssize(blocks_)) % 9 - 4) / 4;
     attnkit_store_element(block.bytes.data() + misalignment + i * size, dtype, value);
   }

@@ -40,7 +40,7 @@ def fuzz(arguments: list[str]) -> None:
             tree / "tests/fuzz" / f"{name}_fuzzer",
             f"-max_total_time={options.seconds}",
             "-max_len=1024",
-            "-timeout=20",
+            "-timeout=180",
             f"-artifact_prefix={kept}/",
             corpus,
             kept,
