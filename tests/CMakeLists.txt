@@ -16,6 +16,8 @@ file(GLOB cases unit/*.cc)
 set_source_files_properties(${cases} support/main.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_options(attnkit_tests PRIVATE -O1)
 
+add_subdirectory(internal)
+
 add_test(NAME attnkit_tests COMMAND attnkit_tests --test-suite-exclude=full)
 add_test(NAME attnkit_full_tests COMMAND attnkit_tests --test-suite=full)
 set_tests_properties(attnkit_full_tests PROPERTIES LABELS full)

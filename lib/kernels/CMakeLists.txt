@@ -1,34 +1,30 @@
 set(ATTNKIT_TARGETS "" CACHE STRING "The CPU targets to compile, as a list; empty for all")
 
-# Compiles kernel_set.cc into the object library attnkit_kernels_<name>, whose entry point is
-# attnkit::<name>_kernels(). Further arguments are compile definitions. No -m flag is given:
-# Highway's pragmas enable the instructions for the kernels alone.
-function(attnkit_compile_kernels name highway_target)
+# Compiles kernel_set.cc into `owner`, with the entry point attnkit::<name>_kernels(). Further
+# arguments are compile definitions. No -m flag is given: Highway's pragmas enable the instructions
+# for the kernels alone.
+function(attnkit_add_kernels owner name highway_target)
+  if(ATTNKIT_TARGETS AND NOT name IN_LIST ATTNKIT_TARGETS)
+    list(APPEND ARGN ATTNKIT_LEFT_OUT)
+  endif()
   add_library(attnkit_kernels_${name} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel_set.cc)
   target_link_libraries(attnkit_kernels_${name} PRIVATE attnkit_internal)
   target_compile_definitions(attnkit_kernels_${name} PRIVATE ATTNKIT_HWY_TARGET=${highway_target}
     ATTNKIT_NAMESPACE=target_${name} ATTNKIT_ENTRY=${name}_kernels ${ARGN})
   # Fusing only where the source says so keeps a result's bits the same on every code path.
   target_compile_options(attnkit_kernels_${name} PRIVATE -ffp-contract=off -fno-math-errno)
-endfunction()
-
-function(attnkit_add_target name)
-  if(ATTNKIT_TARGETS AND NOT name IN_LIST ATTNKIT_TARGETS)
-    list(APPEND ARGN ATTNKIT_LEFT_OUT)
-  endif()
-  attnkit_compile_kernels(${name} ${ARGN})
-  target_sources(attnkit PRIVATE $<TARGET_OBJECTS:attnkit_kernels_${name}>)
+  target_sources(${owner} PRIVATE $<TARGET_OBJECTS:attnkit_kernels_${name}>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  attnkit_add_target(sve HWY_SVE)
-  attnkit_add_target(neon_bf16 HWY_NEON_BF16)
-  attnkit_add_target(neon HWY_NEON_WITHOUT_AES)
+  attnkit_add_kernels(attnkit sve HWY_SVE)
+  attnkit_add_kernels(attnkit neon_bf16 HWY_NEON_BF16)
+  attnkit_add_kernels(attnkit neon HWY_NEON_WITHOUT_AES)
 else()
-  attnkit_add_target(amx HWY_AVX3_ZEN4
+  attnkit_add_kernels(attnkit amx HWY_AVX3_ZEN4
     ATTNKIT_TILE_UNIT=AmxUnit ATTNKIT_TILE_UNIT_HEADER="kernels/amx_unit.h")
-  attnkit_add_target(avx512_bf16 HWY_AVX3_ZEN4)
-  attnkit_add_target(avx512 HWY_AVX3)
-  attnkit_add_target(avx2 HWY_AVX2)
-  attnkit_add_target(sse2 HWY_SSE2)
+  attnkit_add_kernels(attnkit avx512_bf16 HWY_AVX3_ZEN4)
+  attnkit_add_kernels(attnkit avx512 HWY_AVX3)
+  attnkit_add_kernels(attnkit avx2 HWY_AVX2)
+  attnkit_add_kernels(attnkit sse2 HWY_SSE2)
 endif()

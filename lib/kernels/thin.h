@@ -224,9 +224,16 @@ struct Thin<T, std::index_sequence<kHeight...>> {
     Prefetcher ahead(product.upcoming,
                      ceil_div(product.rows, kThinRows) *
                          ceil_div(product.right.count, dot_columns(next_height(product.rows))));
-    for (Index row = 0, height = 0; row < product.rows; row += height) {
-      height = next_height(product.rows - row);
-      kRuns[height - 1](product, row, ahead);
+    // With more than one pass, the right rows go in groups that the later passes find in cache.
+    const Index group = product.rows > kThinRows ? 48 : product.right.count;
+    for (Index first = 0; first < product.right.count; first += group) {
+      ThinProduct part = product;
+      part.right = product.right.slice({first, std::min(first + group, product.right.count)});
+      part.sums = product.sums.from(0, first);
+      for (Index row = 0, height = 0; row < product.rows; row += height) {
+        height = next_height(product.rows - row);
+        kRuns[height - 1](part, row, ahead);
+      }
     }
   }
 

@@ -25,14 +25,14 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)
     : problem_(problem), panel_width_(machine.panel_width), starts_(starts) {
   double work = 0;
-  Index all_panels = 0;
+  AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed()};
   Index tallest = 1;
   for (Index b = 0; b < problem.batch(); ++b) {
     const SequenceShape shape = shape_of(problem.sequence(b));
     const SequenceBlocking blocking = block_sequence(shape, panel_width_);
     const Index panels = ceil_div(shape.rows(), panel_width_);
     work += attention_work(shape);
-    all_panels += shape.kv_heads * blocking.splits * panels;
+    load.panels += shape.kv_heads * blocking.splits * panels;
     tallest = std::max(tallest, panels);
     longest_block_ =
         std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kKeyUnit)));
@@ -40,7 +40,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
   }
   workers_ = workers_for(work, machine.threads);
   most_panels_ = std::min(
-      tallest, panels_per_task(all_panels, problem.dim(), problem.v_dim(), workers_, machine));
+      tallest, most_panels_per_task(load, workers_, machine));
 
   starts_[0] = {};
   for (Index b = 0; b < problem.batch(); ++b) {

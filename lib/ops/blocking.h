@@ -119,7 +119,13 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width);
 
 double attention_work(const SequenceShape& shape);
 
-// The most panels in one task, when the call has `panels` in all, counting each head and split.
-Index panels_per_task(Index panels, Index dim, Index v_dim, int workers, const Machine& machine);
+struct AttentionLoad {
+  Index panels = 0;  // in the whole call, counting each head and split
+  Index dim = 0;
+  Index v_dim = 0;
+  bool uneven = false;  // some rows see many more keys than others
+};
+
+Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine);
 
 }  // namespace attnkit

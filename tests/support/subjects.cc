@@ -5,6 +5,8 @@
 #include <iostream>
 #include <stdexcept>
 
+#include "internal/amx_model.h"
+
 #ifdef ATTNKIT_ONEDNN
 #include "attnkit/onednn.h"
 #endif
@@ -22,6 +24,10 @@ std::vector<Subject> list_kernel_subjects() {
     subjects.push_back({.name = target.name,
                         .options = {.target = target.name},
                         .bf16_hardware = target.name == "amx" || target.name.ends_with("bf16")});
+  }
+  if (amx_model_kernels() != nullptr) {
+    subjects.push_back(
+        {.name = "amx_model", .options = {.backend = amx_model_backend()}, .bf16_hardware = true});
   }
   return subjects;
 }

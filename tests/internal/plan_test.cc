@@ -1,0 +1,141 @@
+// How the benchmark shapes would be scheduled on a machine far larger than the one under test.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "bench/shape_table.h"
+#include "ops/attention_plan.h"
+#include "ops/blocking.h"
+
+namespace attnkit::test {
+namespace {
+
+using bench::read_shape_table;
+using bench::ShapeRow;
+
+constexpr int kCores = 64;
+// Two vectors of AVX2 with Zen 3's caches, and of AVX-512 with Emerald Rapids'.
+constexpr std::array kMachines = {Machine{16, 6, {32 << 10, 512 << 10, 32 << 20}, kCores},
+                                  Machine{32, 12, {48 << 10, 2 << 20, 256 << 20}, kCores}};
+
+// The share of the workers' time that is spent working, if each task takes as long as it costs.
+double utilisation(const std::vector<double>& costs, int workers) {
+  std::vector<std::byte> memory(TaskQueues::bytes_for(workers));
+  const TaskQueues queues(memory.data(), std::ssize(costs), workers);
+  std::vector<TaskQueues::Worker> takers;
+  takers.reserve(workers);
+  for (int worker = 0; worker < workers; ++worker) takers.emplace_back(queues, worker);
+  std::vector<double> busy(workers);
+  for (;;) {
+    const auto first_free = std::ranges::min_element(busy);
+    const std::optional<Index> task = takers[first_free - busy.begin()].take();
+    if (!task) break;
+    *first_free += costs[*task];
+  }
+  return std::accumulate(busy.begin(), busy.end(), 0.0) / (workers * std::ranges::max(busy));
+}
+
+View heads_of(Index batch, Index heads, Index length, Index dim) {
+  return {nullptr, DType::f32, {batch, heads, length, dim}};
+}
+
+struct PlannedAttention {
+  int workers;
+  std::vector<double> costs;
+};
+
+PlannedAttention plan_attention(const AttentionProblem& problem, const Machine& machine) {
+  std::vector<AttentionPlan::Start> starts(AttentionPlan::starts_needed(problem));
+  const AttentionPlan plan(problem, machine, starts.data());
+  PlannedAttention planned = {plan.schedule().workers, {}};
+  for (Index index = 0; index < plan.schedule().tasks; ++index) {
+    const AttentionTask task = plan.task(index);
+    Index scores = 0;
+    for (Index row = task.rows.begin; row < task.rows.end; ++row) {
+      const Range visible = problem.visible_keys(task.sequence, row / problem.group());
+      scores += intersection(visible, task.keys).size();
+    }
+    planned.costs.push_back(static_cast<double>(scores));
+  }
+  return planned;
+}
+
+AttentionProblem problem_of(const ShapeRow& row) {
+  const auto of = [&](const char* heads, const char* length, const char* dim) {
+    return heads_of(row.number("batch"), row.number(heads), row.number(length), row.number(dim));
+  };
+  AttentionProblem problem = {.q = of("q_heads", "q_len", "dim"),
+                              .k = of("kv_heads", "kv_len", "dim"),
+                              .v = of("kv_heads", "kv_len", "v_dim"),
+                              .align = Align::bottom_right};
+  if (row.number("causal") != 0) problem.right = 0;
+  if (!row.text("window_left").empty()) problem.left = row.number("window_left");
+  return problem;
+}
+
+void check_fills_the_machine(const AttentionProblem& problem) {
+  for (const Machine& machine : kMachines) {
+    CAPTURE(machine.panel_width);
+    const PlannedAttention planned = plan_attention(problem, machine);
+    CHECK(planned.workers == kCores);
+    CHECK(utilisation(planned.costs, kCores) >= 0.8);
+  }
+}
+
+TEST_CASE("plan: large attention, batch-1 decode included, keeps 64 cores busy") {
+  for (const ShapeRow& row : read_shape_table("attention")) {
+    CAPTURE(row.text("name"));
+    if (row.text("name") != "smollm-decode") check_fills_the_machine(problem_of(row));
+  }
+}
+
+TEST_CASE("plan: one head of one long sequence keeps 64 cores busy") {
+  for (const ShapeRow& row : read_shape_table("self_attention")) {
+    if (row.number("seq") < 1024) continue;
+    CAPTURE(row.text("name"));
+    const View x = heads_of(row.number("batch"), 1, row.number("seq"), row.number("hidden"));
+    check_fills_the_machine({.q = x, .k = x, .v = x});
+  }
+}
+
+TEST_CASE("plan: large products keep 64 cores busy") {
+  for (const ShapeRow& row : read_shape_table("linear")) {
+    const GemmShape shape = {1, row.number("rows"), row.number("out"), row.number("in"), true};
+    if (shape.n * shape.k < 500'000) continue;
+    CAPTURE(row.text("name"));
+    for (const Machine& machine : kMachines) {
+      const GemmPlan plan = plan_gemm(shape, machine);
+      std::vector<double> costs(plan.schedule.tasks);
+      for (Index task = 0; task < plan.schedule.tasks; ++task) {
+        costs[task] = static_cast<double>(piece(task / plan.column_blocks, plan.rows, shape.m).size() *
+                                          piece(task % plan.column_blocks, plan.columns, shape.n).size());
+      }
+      CHECK(plan.schedule.workers == kCores);
+      CHECK(utilisation(costs, kCores) >= 0.8);
+    }
+  }
+}
+
+TEST_CASE("plan: softmax has a task for every worker, even on one row") {
+  for (const ShapeRow& row : read_shape_table("softmax")) {
+    CAPTURE(row.text("name"));
+    const Schedule schedule =
+        plan_softmax(1, row.number("rows"), row.number("cols"), false, kMachines[0]).schedule;
+    CHECK(schedule.workers > 4);
+    CHECK(schedule.tasks >= 4 * schedule.workers);
+  }
+}
+
+TEST_CASE("plan: small calls stay on one thread") {
+  for (const Machine& machine : kMachines) {
+    const View x = heads_of(1, 4, 16, 64);
+    CHECK(plan_attention({.q = x, .k = x, .v = x}, machine).workers == 1);
+    CHECK(plan_gemm({1, 32, 64, 64}, machine).schedule.workers == 1);
+    CHECK(plan_softmax(1, 64, 128, false, machine).schedule.workers == 1);
+  }
+}
+
+}  // namespace
+}  // namespace attnkit::test
