@@ -61,6 +61,8 @@ struct Product {
   Upcoming upcoming{};
 };
 
+inline constexpr Index kRowPanels = 4;
+
 // One way to multiply: a format for each side, and the tile that takes them.
 struct Arithmetic {
   Format left;
@@ -71,6 +73,9 @@ struct Arithmetic {
   // Must bracket a thread's calls to multiply, if set.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
+  // If set: one left row against kRowPanels panels that lie end to end, with the bits that multiply
+  // gives. One panel alone has too few sums to keep up with memory.
+  void (*multiply_row)(const Product& product, Index panel_words) = nullptr;
 };
 
 inline constexpr Index kMostThinRows = 28;

@@ -212,5 +212,45 @@ void multiply(const Product& product) {
   run_tiles<Math, false>(product, kHeights);
 }
 
+template <class Math, class Indices = std::make_index_sequence<2 * kRowPanels>>
+struct RowTile;
+
+// Sum i is vector i % 2 of panel i / 2.
+template <class Math, std::size_t... kSum>
+struct RowTile<Math, std::index_sequence<kSum...>> {
+  template <int kStep>
+  static HWY_INLINE void step(V left, const float* right, Index panel_words, Each<kSum>&... sum) {
+    ((sum = Math::mul_add(
+          left, Math::template load_right<kStep>(right + kSum / 2 * panel_words, kSum % 2 * lanes()),
+          sum)),
+     ...);
+  }
+
+  static HWY_INLINE void sum(const Product& product, Index panel_words, Index lane, Each<kSum>... sum) {
+    const float* left = product.left.words.data;
+    const float* right = Math::strip(product.right.words.data, lane);
+    for (const float* end = left + round_down(product.depth, 2); left != end; left += 2) {
+      step<0>(splat(left[0]), right, panel_words, sum...);
+      step<1>(splat(left[1]), right, panel_words, sum...);
+      right += Math::kRightRows * panel_width();
+    }
+    if (product.depth % 2 != 0) step<0>(splat(*left), right, panel_words, sum...);
+    Product by_panel = product;
+    by_panel.sums.stride = panel_width();
+    (finish_vector<Math>(by_panel, kSum / 2, lane + kSum % 2 * lanes(), sum), ...);
+  }
+
+  static void run(const Product& product, Index panel_words) {
+    for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
+      sum(product, panel_words, lane, (void(kSum), hn::Zero(kFloats))...);
+    }
+  }
+};
+
+template <class Math>
+constexpr Arithmetic f32_by(const Format& right) {
+  return {.left = kF32Left, .right = right, .multiply = multiply<Math>, .multiply_row = RowTile<Math>::run};
+}
+
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

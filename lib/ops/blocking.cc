@@ -60,6 +60,8 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
 
   // Cut further until the workers have many tasks each, or the same number.
   const Index panels = ceil_div(shape.n, machine.panel_width);
+  GemmPlan best;
+  double best_share = 0;
   for (;;) {
     plan.rows = std::min(even_size(shape.m, row_blocks, machine.tile_rows), shape.m);
     plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
@@ -68,15 +70,20 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
     plan.schedule = {shape.batch * plan.row_blocks * plan.column_blocks, workers};
     const Index tasks = plan.schedule.tasks;
     const Index rounds = ceil_div(tasks, workers);
-    if (rounds >= 2 * kTasksPerWorker || 20 * tasks >= 19 * rounds * workers) return plan;
+    const double busy_share = product_of(1, tasks) / product_of(rounds, workers);
+    if (rounds >= 2 * kTasksPerWorker || busy_share >= 0.95) return plan;
+    if (busy_share > best_share) {
+      best = plan;
+      best_share = busy_share;
+    }
     const bool can_cut_rows = !plan.thin && plan.rows > 2 * machine.tile_rows;
     if (column_blocks < panels && (plan.columns >= plan.rows || !can_cut_rows)) {
       ++column_blocks;
     } else if (can_cut_rows) {
       ++row_blocks;
     } else {
-      return plan;
-    }
+ return best;
+ }
   }
 }
 

@@ -96,22 +96,27 @@ class GemmTask {
 
   void sum_tiled(const Arithmetic& arithmetic) {
     const ArithmeticScope scope(arithmetic);
-    const Index width = kernels_.panel_width;
+ const bool one_packed_row = rows_.size() == 1 && job_.packed != nullptr && arithmetic.multiply_row != nullptr;
+ const Index width = kernels_.panel_width;
     for (Index block = 0; block < ceil_div(depth_, kDepthBlock); ++block) {
       const Range depth = piece(block, kDepthBlock, depth_);
       const Matrix left = left_operand(arithmetic.left, depth);
-      for (Index column = columns_.begin; column < columns_.end; column += width) {
+      Product product = {.left = {left}, .right = {}, .rows = rows_.size(), .depth = depth.size(), .sums = {}, .carry = carry(block)};
+      for (Index column = columns_.begin; column < columns_.end;) {
         const Panels panels = job_.packed != nullptr
                                   ? packed_panels(block, column)
                                   : fresh_panels(arithmetic.right, block, column);
-        arithmetic.multiply({.left = {left},
-                             .right = {{panels.current, width}},
-                             .rows = rows_.size(),
-                             .depth = depth.size(),
-                             .sums = scratch_.sums.from(0, column - columns_.begin),
-                             .carry = carry(block),
-                             .next_right = panels.next,
-                             .upcoming = panels.source});
+        product.right = {{panels.current, width}};
+        product.sums = scratch_.sums.from(0, column - columns_.begin);
+        product.next_right = panels.next;
+        product.upcoming = panels.source;
+        if (one_packed_row && column + kRowPanels * width <= columns_.end) {
+          arithmetic.multiply_row(product, arithmetic.right.words(depth.size()) * width);
+          column += kRowPanels * width;
+        } else {
+          arithmetic.multiply(product);
+          column += width;
+        }
       }
     }
   }

@@ -1,4 +1,7 @@
 // On one target, no result depends on the threads or on the rest of the batch.
+#include <algorithm>
+#include <limits>
+
 #include "support/attention_case.h"
 #include "support/workloads.h"
 
@@ -64,6 +67,29 @@ TEST_CASE("same bits: attention on each sequence of random batches") {
   });
 }
 
+TEST_CASE("same bits: self-attention alone and padded on the right") {
+  Random random(6);
+  constexpr Index kPadded = 300;
+  for (const DType type : {DType::f32, DType::bf16}) {
+    const Tensor x = random.normals({1, 2, kPadded, 24}, type);
+    for (const Index length : {1, 5, 37, 259}) {
+      CAPTURE(length);
+      Values hides(kPadded, -std::numeric_limits<float>::infinity());
+      std::fill_n(hides.begin(), length, 0.0F);
+      const Tensor mask(Dims{kPadded});
+      mask.assign(hides);
+      const Tensor alone = x.slice(2, 0, length);
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        const Tensor expected = AttentionCase{alone, alone, alone}.run(context).out;
+        for (const OwnedOptions& padding : {OwnedOptions{.mask = mask}, {.kv_lens = {length}}}) {
+          const AttentionCase padded = {x, x, x, padding};
+          CHECK_SAME_BITS(padded.run(context).out.slice(2, 0, length), expected);
+        }
+      });
+    }
+  }
+}
+
 TEST_CASE("same bits: packed sequences of prefill and decode, together and alone") {
   Random random(2);
   const Indices q_starts = starts_of({1, 150, 3, 0, 40, 1});
@@ -94,10 +120,10 @@ TEST_CASE("same bits: rows of Linear, alone and among others") {
   for (const DType type : kFloatTypes) {
     for (const DType weight_type : {DType::f32, DType::bf16}) {
       const Tensor x = random.normals({64, 530}, type);
-      const Tensor weight = random.normals({37, 530}, weight_type);
-      const Tensor bias = random.normals({37});
+      const Tensor weight = random.normals({165, 530}, weight_type);
+      const Tensor bias = random.normals({165});
       for_each_context(kernel_subjects(), [&](const Context& context) {
-        check_parts(x, {64, 37}, Linear(context, {weight, bias}));
+        check_parts(x, {64, 165}, Linear(context, {weight, bias}));
       });
     }
   }
