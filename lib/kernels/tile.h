@@ -221,12 +221,14 @@ struct RowTile<Math, std::index_sequence<kSum...>> {
   template <int kStep>
   static HWY_INLINE void step(V left, const float* right, Index panel_words, Each<kSum>&... sum) {
     ((sum = Math::mul_add(
-          left, Math::template load_right<kStep>(right + kSum / 2 * panel_words, kSum % 2 * lanes()),
+          left,
+          Math::template load_right<kStep>(right + kSum / 2 * panel_words, kSum % 2 * lanes()),
           sum)),
      ...);
   }
 
-  static HWY_INLINE void sum(const Product& product, Index panel_words, Index lane, Each<kSum>... sum) {
+  static HWY_INLINE void sum(const Product& product, Index panel_words, Index lane,
+                             Each<kSum>... sum) {
     const float* left = product.left.words.data;
     const float* right = Math::strip(product.right.words.data, lane);
     for (const float* end = left + round_down(product.depth, 2); left != end; left += 2) {
@@ -249,7 +251,10 @@ struct RowTile<Math, std::index_sequence<kSum...>> {
 
 template <class Math>
 constexpr Arithmetic f32_by(const Format& right) {
-  return {.left = kF32Left, .right = right, .multiply = multiply<Math>, .multiply_row = RowTile<Math>::run};
+  return {.left = kF32Left,
+          .right = right,
+          .multiply = multiply<Math>,
+          .multiply_row = RowTile<Math>::run};
 }
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

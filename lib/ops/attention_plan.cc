@@ -39,8 +39,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
   }
   workers_ = workers_for(work, machine.threads);
-  most_panels_ = std::min(
-      tallest, most_panels_per_task(load, workers_, machine));
+  most_panels_ = std::min(tallest, most_panels_per_task(load, workers_, machine));
 
   starts_[0] = {};
   for (Index b = 0; b < problem.batch(); ++b) {

@@ -82,8 +82,8 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
     } else if (can_cut_rows) {
       ++row_blocks;
     } else {
- return best;
- }
+      return best;
+    }
   }
 }
 

@@ -96,12 +96,18 @@ class GemmTask {
 
   void sum_tiled(const Arithmetic& arithmetic) {
     const ArithmeticScope scope(arithmetic);
- const bool one_packed_row = rows_.size() == 1 && job_.packed != nullptr && arithmetic.multiply_row != nullptr;
- const Index width = kernels_.panel_width;
+    const bool one_packed_row =
+        rows_.size() == 1 && job_.packed != nullptr && arithmetic.multiply_row != nullptr;
+    const Index width = kernels_.panel_width;
     for (Index block = 0; block < ceil_div(depth_, kDepthBlock); ++block) {
       const Range depth = piece(block, kDepthBlock, depth_);
       const Matrix left = left_operand(arithmetic.left, depth);
-      Product product = {.left = {left}, .right = {}, .rows = rows_.size(), .depth = depth.size(), .sums = {}, .carry = carry(block)};
+      Product product = {.left = {left},
+                         .right = {},
+                         .rows = rows_.size(),
+                         .depth = depth.size(),
+                         .sums = {},
+                         .carry = carry(block)};
       for (Index column = columns_.begin; column < columns_.end;) {
         const Panels panels = job_.packed != nullptr
                                   ? packed_panels(block, column)

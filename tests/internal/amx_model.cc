@@ -43,7 +43,9 @@ Tile& usable(int tile) {
 }
 
 // Subnormal inputs count as zero.
-float input(std::uint32_t bits) { return std::bit_cast<float>((bits & 0x7F800000) != 0 ? bits : 0); }
+float input(std::uint32_t bits) {
+  return std::bit_cast<float>((bits & 0x7F800000) != 0 ? bits : 0);
+}
 float first_of(std::uint32_t pair) { return input(pair << 16); }
 float second_of(std::uint32_t pair) { return input(pair & 0xFFFF0000); }
 
@@ -74,7 +76,8 @@ void AmxModel::zero_tile(int tile) { usable(tile) = {}; }
 void AmxModel::load_tile(int tile, const void* from, Index stride_bytes) {
   Tile& data = usable(tile) = {};
   for (int row = 0; row < rows_in(tile); ++row) {
-    std::memcpy(data[row].data(), static_cast<const char*>(from) + row * stride_bytes, bytes_in(tile));
+    std::memcpy(data[row].data(), static_cast<const char*>(from) + row * stride_bytes,
+                bytes_in(tile));
   }
 }
 

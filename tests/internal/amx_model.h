@@ -1,5 +1,5 @@
-// A software AMX, after Intel's instruction reference. The AMX kernels are compiled a second time on
-// top of it, so that their packing, tails and tile configuration are tested on every machine.
+// A software AMX, after Intel's instruction reference. The AMX kernels are compiled a second time
+// on top of it, so that their packing, tails and tile configuration are tested on every machine.
 // Whatever would fault on the hardware aborts here.
 #pragma once
 

@@ -1,4 +1,5 @@
-// The model is also one of the subjects of every kernel test. These cover what is particular to AMX.
+// The model is also one of the subjects of every kernel test. These cover what is particular to
+// AMX.
 #include <doctest/doctest.h>
 
 #include <vector>

@@ -109,8 +109,9 @@ TEST_CASE("plan: large products keep 64 cores busy") {
       const GemmPlan plan = plan_gemm(shape, machine);
       std::vector<double> costs(plan.schedule.tasks);
       for (Index task = 0; task < plan.schedule.tasks; ++task) {
-        costs[task] = static_cast<double>(piece(task / plan.column_blocks, plan.rows, shape.m).size() *
-                                          piece(task % plan.column_blocks, plan.columns, shape.n).size());
+        costs[task] =
+            static_cast<double>(piece(task / plan.column_blocks, plan.rows, shape.m).size() *
+                                piece(task % plan.column_blocks, plan.columns, shape.n).size());
       }
       CHECK(plan.schedule.workers == kCores);
       CHECK(utilisation(costs, kCores) >= 0.8);
