@@ -30,9 +30,8 @@ int threads_for(const ContextOptions& options) {
   const std::string_view text = environment("ATTNKIT_THREADS");
   if (text.empty()) return usable_cpus();
   int threads = 0;
-  const char* end = text.data() + text.size();
-  require(std::from_chars(text.data(), end, threads).ptr == end && 0 < threads &&
-              threads <= kMaxThreads,
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), threads);
+  require(error == std::errc() && *rest == '\0' && 0 < threads && threads <= kMaxThreads,
           "ATTNKIT_THREADS is \"", text, "\" but must be a number from 1 to ", kMaxThreads);
   return threads;
 }

@@ -1,6 +1,7 @@
 #include "ops/blocking.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace attnkit {
 namespace {
@@ -16,6 +17,8 @@ constexpr Index kTasksPerWorker = 4;
 // long.
 constexpr Index kMostColumns = 1024;
 constexpr Index kThinSums = 16384;
+// Fetching or packing one operand of a task costs as much as this many more vectors of the other.
+constexpr Index kOperandCost = 8;
 
 double product_of(Index a, Index b, Index c = 1) {
   return static_cast<double>(a) * static_cast<double>(b) * static_cast<double>(c);
@@ -55,36 +58,29 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
   const Index most_rows = shape.packed ? l2_rows : 4 * l2_rows;
   const Index most_columns = shape.m <= kThinRowsAcross ? kThinSums / shape.m : kMostColumns;
-  Index row_blocks = ceil_div(shape.m, most_rows);
-  Index column_blocks = ceil_div(shape.n, most_columns);
+  const Index least_row_blocks = ceil_div(shape.m, most_rows);
+  const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
-  // Cut further until the workers have many tasks each, or the same number.
-  const Index panels = ceil_div(shape.n, machine.panel_width);
+  // For each way to cut the rows, cut the columns to fill a whole number of rounds; keep the best.
   GemmPlan best;
-  double best_share = 0;
-  for (;;) {
-    plan.rows = std::min(even_size(shape.m, row_blocks, machine.tile_rows), shape.m);
-    plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
+  double best_time = std::numeric_limits<double>::infinity();
+  const Index ways = plan.thin ? 1 : std::min<Index>(workers, ceil_div(shape.m, machine.tile_rows));
+  for (Index way = 0; way < ways; ++way) {
+    plan.rows = ceil_div(shape.m, least_row_blocks + way);
     plan.row_blocks = ceil_div(shape.m, plan.rows);
+    const Index strips = shape.batch * plan.row_blocks;
+    const Index column_blocks = round_up(strips * least_column_blocks, workers) / strips;
+    plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
     plan.column_blocks = ceil_div(shape.n, plan.columns);
-    plan.schedule = {shape.batch * plan.row_blocks * plan.column_blocks, workers};
-    const Index tasks = plan.schedule.tasks;
-    const Index rounds = ceil_div(tasks, workers);
-    const double busy_share = product_of(1, tasks) / product_of(rounds, workers);
-    if (rounds >= 2 * kTasksPerWorker || busy_share >= 0.95) return plan;
-    if (busy_share > best_share) {
+    plan.schedule = {strips * plan.column_blocks, workers};
+    const double time = product_of(ceil_div(plan.schedule.tasks, workers), plan.rows + kOperandCost,
+                                   plan.columns + kOperandCost);
+    if (time < best_time) {
       best = plan;
-      best_share = busy_share;
-    }
-    const bool can_cut_rows = !plan.thin && plan.rows > 2 * machine.tile_rows;
-    if (column_blocks < panels && (plan.columns >= plan.rows || !can_cut_rows)) {
-      ++column_blocks;
-    } else if (can_cut_rows) {
-      ++row_blocks;
-    } else {
-      return best;
+      best_time = time;
     }
   }
+  return best;
 }
 
 SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
