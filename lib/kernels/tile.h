@@ -107,10 +107,10 @@ struct Lookahead {
   // Memory is faster over four streams: a different quarter of each of the next four operands.
   template <int kLines>
   HWY_INLINE void fetch_in_streams() {
-    for (int i = 0; i < kLines; ++i) {
-      const auto line = static_cast<std::uintptr_t>(at + i * pace / kLines) / kCacheLine;
-      prefetch(next + (line % 4 + 1) * (3 * bytes / 4) + line / 4 * kCacheLine);
-    }
+    constexpr std::uintptr_t kTurn = kLines * kCacheLine;
+    const std::uintptr_t turn = at / kTurn;
+    const std::uintptr_t first = next + (turn % 4 + 1) * (3 * bytes / 4) + turn / 4 * kTurn;
+    for (int i = 0; i < kLines; ++i) prefetch(first + i * kCacheLine);
     at += pace;
   }
 };
