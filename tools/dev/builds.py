@@ -25,7 +25,7 @@ def configure(name: str, options: dict[str, str | Path]) -> Path:
     cmake, env, stamp = CPP.tool("cmake"), path_with(CPP), folder / "options.txt"
     with locked(folder):
         if not stamp.exists() or stamp.read_text().splitlines() != arguments:
-            run(cmake, "-S", ROOT, "-B", folder, "-GNinja", *arguments, env=env)
+            run(cmake, "--fresh", "-S", ROOT, "-B", folder, "-GNinja", *arguments, env=env)
             stamp.write_text("\n".join(arguments))
     return folder
 
@@ -40,6 +40,5 @@ def build(name: str, options: dict[str, str | Path], targets: Sequence[str] = ()
 
 def build_release(*targets: str) -> Path:
     """The C++ tree: the library, its oneDNN backend, the CLI, the tests and the benchmarks."""
-    parts = {"ONEDNN": "lib/onednn", "CLI": "tools/cli", "TESTS": "tests", "BENCH": "bench"}
-    present = [part for part, path in parts.items() if (ROOT / path / "CMakeLists.txt").exists()]
-    return build("release", {f"ATTNKIT_{part}": "ON" for part in present}, targets)
+    parts = ("ONEDNN", "CLI", "TESTS", "BENCH")
+    return build("release", {f"ATTNKIT_{part}": "ON" for part in parts}, targets)
