@@ -79,6 +79,7 @@ struct Arithmetic {
 };
 
 inline constexpr Index kMostThinRows = 28;
+inline constexpr Index kLargestMixGroup = 64;
 
 // A product for a few f32 rows, whose other operand is read where it lies and must have a step
 // of 1.
@@ -89,6 +90,8 @@ struct ThinProduct {
   Matrix sums;
   const float* carry = nullptr;  // a factor for each row of the old sums; null: they are not read
   Upcoming upcoming{};
+  // mix_rows sums this many right rows at a time, across all their columns, before it goes on.
+  Index group = kLargestMixGroup;
 };
 
 // The state of an online softmax, one value for each row, padded to the panel width.
@@ -146,6 +149,7 @@ struct KernelSet {
 
   // Replace scores by exp(score - max), and update the running state.
   void (*weigh_panel)(float* scores, Index keys, const Running&) = nullptr;  // [key][lane]
+  void (*weigh_panel_roughly)(float* scores, Index keys, const Running&) = nullptr;
   void (*weigh_rows)(const ScoreRows&) = nullptr;
 
   // A whole f32 softmax with the bits that weigh_rows and store give, for rows of step 1 and at

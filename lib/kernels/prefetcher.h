@@ -16,6 +16,8 @@ class Prefetcher {
         count_(upcoming.count),
         calls_(calls) {}
 
+  HWY_INLINE bool done() const { return next_ == end_; }
+
   HWY_INLINE void advance() {
     for (credit_ += count_; credit_ > 0 && next_ != end_; credit_ -= calls_) {
       const std::uintptr_t row = address_of(*next_++);

@@ -151,12 +151,8 @@ template <class T, Index kRows, Index kVectors,
           class Vectors = std::make_index_sequence<kVectors>>
 struct MixTile;
 
-// Right rows are taken in groups, across all their columns, so that memory is read nearly in order
-// and a group is still in L1 when the next tile needs it.
 template <class T>
-constexpr Index kMixGroup = 64 / sizeof(T);
-template <class T>
-constexpr Index kMixStepsPerPrefetch = kMixGroup<T> / 2;
+constexpr Index kMixStepsPerPrefetch = 32 / sizeof(T);
 
 template <class T, Index kRows, Index kVectors, std::size_t... kSum, std::size_t... kVector>
 struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>, std::index_sequence<kVector...>> {
@@ -176,9 +172,10 @@ struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>, std::index_sequ
                              Each<kSum>... sum) {
     const Matrix left = group.left.from(row, 0);
     const Index count = group.count;
-    for (Index first = 0; first < count; first += kMixStepsPerPrefetch<T>) {
+    const Index steps = ahead.done() ? count : kMixStepsPerPrefetch<T>;
+    for (Index first = 0; first < count; first += steps) {
       ahead.advance();
-      for (Index j = first; j < std::min(first + kMixStepsPerPrefetch<T>, count); ++j) {
+      for (Index j = first; j < std::min(first + steps, count); ++j) {
         const T* values = as<T>(group.right[j]) + column;
         step(left.from(0, j), sum..., load_values(values, kVector, group.length - column)...);
       }
@@ -246,9 +243,10 @@ struct Thin<T, std::index_sequence<kHeight...>> {
                                            ceil_div(product.right.count, kMixStepsPerPrefetch<T>));
     std::array<float, kMostThinRows> ones{};
     ones.fill(1);
-    for (Index first = 0; first < product.right.count; first += kMixGroup<T>) {
-      const Index count = std::min(kMixGroup<T>, product.right.count - first);
-      std::array<const std::byte*, kMixGroup<T>> right;
+    const Index size = product.group;
+    for (Index first = 0; first < product.right.count; first += size) {
+      const Index count = std::min(size, product.right.count - first);
+      std::array<const std::byte*, kLargestMixGroup> right;
       for (Index j = 0; j < count; ++j) right[j] = product.right[first + j];
       const MixGroup group = {
           product.left.from(0, first), product.sums, first > 0 ? ones.data() : product.carry,

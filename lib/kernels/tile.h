@@ -152,7 +152,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
       step<1>(left, stride, right, low..., high...);
       right += Math::kRightRows * panel_width();
       // Short tiles come of few rows, where memory sets the speed.
-      if constexpr (kPrefetch && 3 * kRows <= 2 * kTileRows) {
+      if constexpr (kPrefetch && 3 * kRows <= Math::kRightRows * kTileRows) {
         ahead.fetch_in_streams<kLines>();
       } else if constexpr (kPrefetch) {
         ahead.fetch_in_order<(kLines + 1) / 2>();

@@ -6,14 +6,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
-// exp(x) for x <= 0, within 2e-7. NaN stays NaN, and anything below -87.7 gives exactly 0.
+// exp(x) for x <= 0, within 2e-7, or about 1e-4 if rough. NaN stays NaN, and anything below -87.7
+// gives exactly 0.
 //
 // It is one long chain of dependent steps, so it takes several vectors and steps them together.
-template <class Indices>
+template <bool kRough, class Indices>
 struct Exp;
 
-template <std::size_t... kEach>
-struct Exp<std::index_sequence<kEach...>> {
+template <bool kRough, std::size_t... kEach>
+struct Exp<kRough, std::index_sequence<kEach...>> {
   // x / ln 2 = n + f. Adding kRounder leaves n + 127 in the low bits: the exponent field of 2^n.
   static constexpr float kLog2e = 1.44269504F;
   static constexpr float kRounder = 0x1.8p23F + 127;
@@ -27,18 +28,26 @@ struct Exp<std::index_sequence<kEach...>> {
 #endif
   }
 
-  // Minimax for the relative error of 2^f on [-1/2, 1/2], with 2^0 exact.
+  // 2^f is 1 + f * (this polynomial), minimax for the relative error on [-1/2, 1/2].
+  static constexpr auto kTerms = [] {
+    if constexpr (kRough) {
+      return std::array{0.0550089292F, 0.242210969F, 0.693282902F};
+    } else {
+      return std::array{0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F};
+    }
+  }();
+
   static HWY_INLINE void evaluate(Each<kEach>&... f, Each<kEach>... scale, Each<kEach>... power) {
-    ((power = hn::MulAdd(f, power, splat(0.0555073358F))), ...);
-    ((power = hn::MulAdd(f, power, splat(0.240222424F))), ...);
-    ((power = hn::MulAdd(f, power, splat(0.693147004F))), ...);
+    for (std::size_t i = 2; i < kTerms.size(); ++i) {
+      ((power = hn::MulAdd(f, power, splat(kTerms[i]))), ...);
+    }
     ((f = hn::Mul(hn::MulAdd(f, power, splat(1)), scale)), ...);
   }
 
   static HWY_INLINE void reduce(Each<kEach>&... x, Each<kEach>... biased) {
     ((x = hn::MulSub(x, splat(kLog2e), hn::Sub(biased, splat(kRounder)))), ...);
     evaluate(x..., from_bits(hn::ShiftLeft<23>(bits_of(biased)))...,
-             hn::MulAdd(x, splat(0.00132647273F), splat(0.00967151299F))...);
+             hn::MulAdd(x, splat(kTerms[0]), splat(kTerms[1]))...);
   }
 
   static HWY_INLINE void run(Each<kEach>&... x) {
@@ -47,9 +56,9 @@ struct Exp<std::index_sequence<kEach...>> {
   }
 };
 
-template <class... Vectors>
+template <bool kRough = false, class... Vectors>
 HWY_INLINE void exponentiate(Vectors&... x) {
-  Exp<std::index_sequence_for<Vectors...>>::run(x...);
+  Exp<kRough, std::index_sequence_for<Vectors...>>::run(x...);
 }
 
 HWY_INLINE V exp_of(V x) {
@@ -66,7 +75,8 @@ HWY_INLINE V weigh_vector(V x, V max, float* out) {
 }
 
 // A NaN score may or may not reach the max, but it always reaches the sum.
-inline void weigh_panel(float* scores, Index keys, const Running& running) {
+template <bool kRough>
+void weigh_panel(float* scores, Index keys, const Running& running) {
   const Index width = panel_width();
   for (Index lane = 0; lane < width; lane += 2 * lanes()) {
     const Index upper = lane + lanes();
@@ -88,7 +98,7 @@ inline void weigh_panel(float* scores, Index keys, const Running& running) {
       V high = hn::Sub(load(key + upper), max_high);
       V next_low = hn::Sub(load(key + width + lane), max_low);
       V next_high = hn::Sub(load(key + width + upper), max_high);
-      exponentiate(low, high, next_low, next_high);
+      exponentiate<kRough>(low, high, next_low, next_high);
       put(low, key + lane);
       put(high, key + upper);
       put(next_low, key + width + lane);

@@ -205,7 +205,8 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
          .upcoming = upcoming.share(part, 2 * parts)});
   }
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
-  kernels_.weigh_panel(scores_, keys.size(), panel.running);
+  (exact ? kernels_.weigh_panel : kernels_.weigh_panel_roughly)(scores_, keys.size(),
+                                                                panel.running);
 
   const bool packs_weights = &arithmetic != &kernels_.f32;
   if (packs_weights) {
@@ -244,7 +245,8 @@ void AttentionLoop::attend_thin(Panel& panel, const Visibility& visibility,
                      .right = block.values,
                      .sums = panel.sums,
                      .carry = panel.has_sums ? panel.running.carry : nullptr,
-                     .upcoming = reads_first ? block.during_values : Upcoming()});
+                     .upcoming = reads_first ? block.during_values : Upcoming(),
+                     .group = thin_value_group(problem_.v.dtype)});
 }
 
 // Screening took these out for every row; the rows that see them get them back.

@@ -119,8 +119,11 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
 
   // Splits give a few queries on many keys up to 128 tasks. Each stays much larger than the partial
   // result that it leaves behind.
-  const Index keys = std::max({Index{256}, 16 * rows, shape.keys.size() / 128 * shape.kv_heads});
-  blocking.split_keys = round_up(keys, blocking.key_block);
+  const Index all_keys =
+      std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
+  if (blocking.wide_rows == 0) blocking.key_block = all_keys >= 4096 ? 512 : 256;
+  blocking.split_keys =
+      round_up(std::max({Index{256}, 16 * rows, all_keys / 128}), blocking.key_block);
   if (shape.keys.size() > blocking.split_keys) {
     blocking.first_split = shape.keys.begin / blocking.split_keys;
     blocking.splits = ceil_div(shape.keys.end, blocking.split_keys) - blocking.first_split;

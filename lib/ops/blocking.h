@@ -112,8 +112,12 @@ inline constexpr Range kFastDims = {16, 4097};
 // Longer rows are streams that the hardware prefetches well by itself.
 inline constexpr Index kLongestPrefetchedRow = 255;
 
-// How far a thin product prefetches ahead of itself: near enough that the rows stay in L1.
-inline constexpr Index kThinLeadBytes = 3072;
+// Values that a thin panel takes together: few, so that memory is read nearly in order. It goes by
+// the caller's type, so that a widened copy is summed in the same order.
+constexpr Index thin_value_group(DType type) { return 64 / size_of(type); }
+
+// How many rows a thin product prefetches ahead of itself: few enough that they stay in L1.
+constexpr Index thin_lead(Index row_bytes) { return 3072 / std::max(row_bytes, kCacheLine) + 4; }
 
 SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width);
 

@@ -81,7 +81,7 @@ class GemmTask {
       const Matrix sums = block == 0 ? scratch_.sums : scratch_.sums.from(rows_.size(), 0);
       const Rows right = pack_source(right_, columns_, depth).rows;
       const Index size = from_memory_ ? kThinStreams : depth.size();
-      kernels_.widen(rows_of(left_, rows_, depth), scratch_.left);
+      load_block(kernels_, left_, rows_, depth, scratch_.left);
       for (Index run = 0; run < ceil_div(depth.size(), size); ++run) {
         const Range steps = piece(run, size, depth.size());
         kernels_.mix_rows({scratch_.left.from(0, steps.begin), rows_.size(), right.slice(steps),
@@ -206,7 +206,9 @@ class GemmTask {
   }
 
   Upcoming upcoming(Range columns, Range depth) const {
-    if (!from_memory_ || depth.empty()) return {};
+    // With many rows to pay for it, the hardware's own prefetching along a row costs less.
+    const bool pays = from_memory_ && (rows_.size() < 64 || column_major(right_));
+    if (!pays || depth.empty()) return {};
     const Rows rows = pack_source(right_, columns, depth).rows;
     if (rows.step != 1) return {};
     for (Index i = 0; i < rows.count; ++i) scratch_.upcoming_rows[i] = rows[i];

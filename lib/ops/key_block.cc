@@ -90,7 +90,21 @@ void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
   if (screen) screen_values();
 }
 
+// Thin products prefetch for themselves, and need only a start.
+Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
+  const View& k = setup_.problem.k;
+  if (keys.empty() || k.strides[3] != 1) return {};
+  const Index bytes = k.shape[3] * size_of(k.dtype);
+  const Index count = std::min(thin_lead(bytes), keys.size());
+  for (Index i = 0; i < count; ++i) {
+    upcoming_[i] = setup_.problem.key_row(k, task.batch, task.sequence, task.kv_head,
+                                          keys.begin + interleaved_key(i, keys.size()));
+  }
+  return {upcoming_, count, bytes};
+}
+
 Upcoming KeyBlock::upcoming(const AttentionTask& task, Range keys) {
+  if (task.blocking.wide_rows == 0) return first_keys(task, keys);
   const Rows k = locate(setup_.problem.k, task, keys, 2);
   const Rows v = locate(setup_.problem.v, task, keys, 3);
   if (k.step != 1 || v.step != 1) return {};
@@ -106,12 +120,11 @@ ThinBlock KeyBlock::thin(Range keys, const Upcoming& next_block) const {
   const Rows k = interleave(keys_.slice(in_block), thin_order_);
   const Rows v = interleave(values_.slice(in_block), thin_order_ + count);
   const Index bytes = std::max(bytes_of_row(k), bytes_of_row(v));
-  const Index lead = std::min(kThinLeadBytes / std::max(bytes, kCacheLine) + 4, count);
+  const Index lead = std::min(thin_lead(bytes), count);
   const Index beyond = std::min(lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
   // The hardware follows rows that lie end to end better than we can.
-  const Index followed =
-      keys_.table == nullptr && keys_.stride == bytes_of_row(k) ? count - lead : 0;
+  const Index followed = keys_.stride == bytes_of_row(k) ? count - lead : 0;
   return {k,
           {thin_order_ + lead + followed, count - followed, bytes},
           v,

@@ -64,6 +64,7 @@ class KeyBlock {
  private:
   Rows locate(const View& view, const AttentionTask& task, Range keys, int table) const;
   Rows widened(const Rows& rows, const Matrix& copy) const;
+  Upcoming first_keys(const AttentionTask& task, Range keys);
   void screen_values();
 
   const AttentionSetup& setup_;
