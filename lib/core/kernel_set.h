@@ -21,6 +21,9 @@ struct Operand {
   float* scales = nullptr;
 };
 
+// A whole number of every format's units.
+inline constexpr Index kDepthUnit = 32;
+
 struct Format {
   // Depth is padded with zeros to whole units. A product may start at any whole unit.
   Index unit_depth = 1;
@@ -33,7 +36,7 @@ struct Format {
 
   constexpr Index words(Index depth) const { return ceil_div(depth, unit_depth) * unit_words; }
   static constexpr Index work_size(Index depth, Index panel_width) {
-    return 3 * round_up(depth, 32) * panel_width;
+    return 3 * round_up(depth, kDepthUnit) * panel_width;
   }
 };
 

@@ -95,7 +95,7 @@ struct Paired {
                            float* work) {
     const Extent extent = extent_of(source, depth);
     const Index words = kRight.words(extent.depth);
-    const Matrix panel = {work + round_up(extent.depth, 32) * panel_width(), panel_width()};
+    const Matrix panel = {work + round_up(extent.depth, kDepthUnit) * panel_width(), panel_width()};
     float norm = 0;
     for (Index first = 0; first < extent.vectors; first += panel_width()) {
       const Range vectors = {first, std::min(first + panel_width(), extent.vectors)};

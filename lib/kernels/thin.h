@@ -129,7 +129,7 @@ struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>, std::index_sequ
       for (Index i = 0; i < kRows; ++i) {
         for (Index j = 0; j < std::min(kColumns, right.count - first); ++j) {
           float& sum = sums[i][first + j];
-          sum = totals[i * 4 + j] + (carry != nullptr ? sum * carry[row + i] : 0);
+          sum = totals[i * 4 + j] + (carry != nullptr ? sum * carry[row + i] : -0.0F);
         }
       }
     }

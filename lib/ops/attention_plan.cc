@@ -35,7 +35,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     load.panels += shape.kv_heads * blocking.splits * panels;
     tallest = std::max(tallest, panels);
     longest_block_ =
-        std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kKeyUnit)));
+        std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kDepthUnit)));
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
   }
   workers_ = workers_for(work, machine.threads);

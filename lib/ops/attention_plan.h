@@ -29,7 +29,7 @@ struct AttentionTask {
   Range whole_block(Index block) const { return piece(block, blocking.key_block, sequence.kv_len); }
   Range needed_keys(Index block) const {
     if (keys.empty()) return {};
-    return intersection(whole_block(block), {round_down(keys.begin, kKeyUnit), keys.end});
+    return intersection(whole_block(block), {round_down(keys.begin, kDepthUnit), keys.end});
   }
 };
 

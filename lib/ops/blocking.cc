@@ -13,8 +13,7 @@ constexpr double kWorkPerLoad = 12;
 constexpr double kWorkPerExp = 24;
 // Enough that a thread which falls behind holds the others up only briefly.
 constexpr Index kTasksPerWorker = 4;
-// A GEMM task's columns. With few rows there are more, which keeps the right operand's streams
-// long.
+// A GEMM task's columns. With few rows there are more, for longer streams from memory.
 constexpr Index kMostColumns = 1024;
 constexpr Index kThinSums = 16384;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
@@ -95,8 +94,7 @@ SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
     plan.schedule = {matrices * rows * ceil_div(length, kSoftmaxChunk), workers};
     return plan;
   }
-  // Strided rows share their cache lines with their neighbours, so they go a line's worth at a
-  // time.
+  // Strided rows share cache lines with their neighbours, so a line's worth go together.
   const Index in_l1 = std::clamp<Index>(machine.caches.l1 / 32 / length, 1, 16);
   plan.group = std::min(rows, strided ? 16 : in_l1);
   const Index tasks = workers > 1 ? 2 * kTasksPerWorker * workers : 1;
@@ -116,12 +114,13 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
   }
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
   blocking.key_block = shape.dim + shape.v_dim <= 512 && !shape.short_blocks ? 256 : 128;
-
-  // Splits give a few queries on many keys up to 128 tasks. Each stays much larger than the partial
-  // result that it leaves behind.
+  // Thin products want long streams, where there are keys enough to share out.
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
   if (blocking.wide_rows == 0) blocking.key_block = all_keys >= 4096 ? 512 : 256;
+
+  // Splits give a few queries on many keys up to 128 tasks. Each stays much larger than the partial
+  // result that it leaves behind.
   blocking.split_keys =
       round_up(std::max({Index{256}, 16 * rows, all_keys / 128}), blocking.key_block);
   if (shape.keys.size() > blocking.split_keys) {

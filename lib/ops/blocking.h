@@ -63,6 +63,9 @@ inline constexpr Index kThinStreams = 8;
 // An unpacked right operand is packed this many columns at a time.
 inline constexpr Index kPackedColumns = 128;
 
+// With this many left rows, the hardware's own prefetching along a right row is enough.
+inline constexpr Index kRowsThatHideMemory = 64;
+
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 
 // Longer rows are summed in chunks of this size.
@@ -102,9 +105,6 @@ struct SequenceBlocking {
   Index first_split = 0;
   Index splits = 1;
 };
-
-// Every key block is a multiple of this, which is a whole unit of every packed format.
-inline constexpr Index kKeyUnit = 32;
 
 // The head sizes at which fast arithmetic pays and cannot overflow.
 inline constexpr Range kFastDims = {16, 4097};

@@ -7,6 +7,7 @@
 #include "core/layout.h"
 #include "ops/blocking.h"
 #include "ops/convert.h"
+#include "ops/right_panels.h"
 
 namespace attnkit {
 namespace {
@@ -24,27 +25,25 @@ struct GemmJob {
 };
 
 struct GemmScratch {
-  GemmScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
+  GemmScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
+      : right(arena,
+              job.packed != nullptr || plan.thin ? 0 : std::min(job.left.shape[-1], kDepthBlock),
+              width) {
     const Index depth = std::min(job.left.shape[-1], plan.thin ? kThinDepthBlock : kDepthBlock);
-    const Index padded_depth = round_up(depth, 32);
-    left.stride = scratch_stride(padded_depth, width);
+    left.stride = scratch_stride(round_up(depth, kDepthUnit), width);
     left.data = arena.take<float>(round_up(plan.rows, 32) * left.stride);
     sums.stride = scratch_stride(plan.columns, width);
     sums.data = arena.take<float>((plan.thin ? 2 : 1) * plan.rows * sums.stride);
-    const bool packs_right = job.packed == nullptr && !plan.thin;
-    right = arena.take<float>(packs_right ? padded_depth * std::max(kPackedColumns, width) : 0);
     work = arena.take<float>(plan.thin ? 0 : Format::work_size(depth, width));
     bias = arena.take<float>(round_up(std::max(plan.rows, plan.columns), width));
-    upcoming_rows = arena.take<const std::byte*>(kDepthBlock);
     ones = arena.take<float>(std::max(width, kMostThinRows));
   }
 
+  RightPanels::Storage right;
   Matrix left;
   Matrix sums;
-  float* right;
   float* work;
   float* bias;
-  const std::byte** upcoming_rows;
   float* ones;
 };
 
@@ -87,18 +86,22 @@ class GemmTask {
         kernels_.mix_rows({scratch_.left.from(0, steps.begin), rows_.size(), right.slice(steps),
                            sums, carry(run)});
       }
-      if (block > 0)
-        kernels_.add_scaled(1, scratch_.sums, 1, sums.rows(rows_.size(), columns_.size()));
+      if (block == 0) continue;
+      kernels_.add_scaled(1, scratch_.sums, 1, sums.rows(rows_.size(), columns_.size()));
     }
   }
 
   void sum_thin() const { column_major(right_) ? mix_thin() : dot_thin(); }
 
-  void sum_tiled(const Arithmetic& arithmetic) {
+  void sum_tiled(const Arithmetic& arithmetic) const {
     const ArithmeticScope scope(arithmetic);
     const bool one_packed_row =
         rows_.size() == 1 && job_.packed != nullptr && arithmetic.multiply_row != nullptr;
     const Index width = kernels_.panel_width;
+    const bool prefetch =
+        from_memory_ && (rows_.size() < kRowsThatHideMemory || column_major(right_));
+    const RightPanels::Source source = {job_.packed, right_, columns_, depth_, prefetch};
+    RightPanels panels(source, arithmetic.right, width, scratch_.right);
     for (Index block = 0; block < ceil_div(depth_, kDepthBlock); ++block) {
       const Range depth = piece(block, kDepthBlock, depth_);
       const Matrix left = left_operand(arithmetic.left, depth);
@@ -109,13 +112,8 @@ class GemmTask {
                          .sums = {},
                          .carry = carry(block)};
       for (Index column = columns_.begin; column < columns_.end;) {
-        const Panels panels = job_.packed != nullptr
-                                  ? packed_panels(block, column)
-                                  : fresh_panels(arithmetic.right, block, column);
-        product.right = {{panels.current, width}};
+        panels.provide(block, column, product);
         product.sums = scratch_.sums.from(0, column - columns_.begin);
-        product.next_right = panels.next;
-        product.upcoming = panels.source;
         if (one_packed_row && column + kRowPanels * width <= columns_.end) {
           arithmetic.multiply_row(product, arithmetic.right.words(depth.size()) * width);
           column += kRowPanels * width;
@@ -143,12 +141,6 @@ class GemmTask {
   }
 
  private:
-  struct Panels {
-    float* current;
-    const float* next = nullptr;  // if it is packed already
-    Upcoming source{};            // if it is not
-  };
-
   const float* carry(Index block) const { return block > 0 ? scratch_.ones : nullptr; }
 
   Matrix left_operand(const Format& format, Range depth) const {
@@ -158,61 +150,6 @@ class GemmTask {
     }
     format.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
     return scratch_.left;
-  }
-
-  Panels packed_panels(Index block, Index column) const {
-    float* current = job_.packed->panel(block, column);
-    const Index next_column = column + kernels_.panel_width;
-    if (next_column < columns_.end) return {current, job_.packed->panel(block, next_column)};
-    const bool last = (block + 1) * kDepthBlock >= depth_;
-    return {current, last ? current : job_.packed->panel(block + 1, columns_.begin)};
-  }
-
-  // Panels are packed in groups, and the next group's source is prefetched while one is in use.
-  Panels fresh_panels(const Format& format, Index block, Index column) {
-    const Index width = kernels_.panel_width;
-    // Across rows, one panel would use only a line of each page that it touches.
-    const Index slots = column_major(right_) ? std::max<Index>(kPackedColumns / width, 1) : 1;
-    const Index slot = (column - columns_.begin) / width % slots;
-    const Range depth = piece(block, kDepthBlock, depth_);
-    const Index words = format.words(depth.size()) * width;
-    if (slot == 0) {
-      const Range group = intersection({column, column + slots * width}, columns_);
-      pack_group(format, depth, group, words);
-      const bool wraps = group.end == columns_.end;
-      const Index next = wraps ? columns_.begin : group.end;
-      next_source_ = upcoming(intersection({next, next + slots * width}, columns_),
-                              piece(block + (wraps ? 1 : 0), kDepthBlock, depth_));
-    }
-    return {.current = scratch_.right + slot * words, .source = next_source_.share(slot, slots)};
-  }
-
-  void pack_group(const Format& format, Range depth, Range columns, Index panel_words) const {
-    const Index width = kernels_.panel_width;
-    const PackSource source = pack_source(right_, columns, depth);
-    if (source.depth == Depth::along_rows) {
-      format.pack(source.rows, source.depth, 1, {{scratch_.right, width}}, scratch_.work);
-      return;
-    }
-    const Index strip = 32;
-    for (Index i = 0; i < ceil_div(depth.size(), strip); ++i) {
-      const Rows rows = source.rows.slice(piece(i, strip, depth.size()));
-      float* first = scratch_.right + format.words(i * strip) * width;
-      for (Index panel = 0; panel < ceil_div(columns.size(), width); ++panel) {
-        format.pack(rows.columns(piece(panel, width, columns.size())), source.depth, 1,
-                    {{first + panel * panel_words, width}}, scratch_.work);
-      }
-    }
-  }
-
-  Upcoming upcoming(Range columns, Range depth) const {
-    // With many rows to pay for it, the hardware's own prefetching along a row costs less.
-    const bool pays = from_memory_ && (rows_.size() < 64 || column_major(right_));
-    if (!pays || depth.empty()) return {};
-    const Rows rows = pack_source(right_, columns, depth).rows;
-    if (rows.step != 1) return {};
-    for (Index i = 0; i < rows.count; ++i) scratch_.upcoming_rows[i] = rows[i];
-    return {scratch_.upcoming_rows, rows.count, rows.length * size_of(rows.type)};
   }
 
   const KernelSet& kernels_;
@@ -225,7 +162,6 @@ class GemmTask {
   bool from_memory_;
   View left_;
   View right_;
-  Upcoming next_source_;
 };
 
 const Arithmetic& arithmetic_for(const KernelSet& kernels, const GemmJob& job) {
@@ -251,7 +187,7 @@ void run_job(const BackendSetup& setup, const GemmJob& job) {
   const KernelSet& kernels = setup.kernels;
   setup.executor.run(plan.schedule, bytes_for<GemmScratch>(job, plan, kernels.panel_width),
                      Subnormals::keep, [&](Index index, Arena arena) {
-                       GemmTask task(kernels, job, plan, index, arena);
+                       const GemmTask task(kernels, job, plan, index, arena);
                        if (plan.thin) {
                          task.sum_thin();
                        } else {
