@@ -41,6 +41,7 @@ def fuzz(arguments: list[str]) -> None:
             f"-max_total_time={options.seconds}",
             "-max_len=1024",
             "-timeout=180",
+            "-report_slow_units=180",
             f"-artifact_prefix={kept}/",
             corpus,
             kept,
