@@ -159,7 +159,9 @@ void AttentionLoop::attend(Panel& panel, Index block, const Upcoming& upcoming, 
 // A block's values share their scales, so the fast arithmetic is only for blocks with no hidden
 // key.
 const Arithmetic& AttentionLoop::arithmetic_for(Panel& panel, bool whole_block_is_open) {
-  if (setup_.fast == nullptr || !whole_block_is_open) return setup_.exact;
+  if (setup_.fast == nullptr || !task_.blocking.fast_pays || !whole_block_is_open) {
+    return setup_.exact;
+  }
   const Arithmetic& fast = *setup_.fast;
   if (panel.fast_norm < 0) {
     panel.fast_norm =

@@ -112,6 +112,7 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
     if (4 * last_panel <= 3 * std::min<Index>(panel_width, 16)) blocking.wide_rows -= last_panel;
     if (rows <= kMostThinRows) blocking.wide_rows = 0;
   }
+  blocking.fast_pays = blocking.wide_rows >= 48 && shape.kv_len >= 32;
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
   blocking.key_block = shape.dim + shape.v_dim <= 512 && !shape.short_blocks ? 256 : 128;
   // Thin products want long streams, where there are keys enough to share out.

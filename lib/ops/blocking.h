@@ -104,10 +104,11 @@ struct SequenceBlocking {
   Index split_keys = 0;  // keys are split over tasks at multiples of this
   Index first_split = 0;
   Index splits = 1;
+  bool fast_pays = false;  // there are rows and keys enough to repay packing for fast arithmetic
 };
 
 // The head sizes at which fast arithmetic pays and cannot overflow.
-inline constexpr Range kFastDims = {16, 4097};
+inline constexpr Range kFastDims = {32, 4097};
 
 // Longer rows are streams that the hardware prefetches well by itself.
 inline constexpr Index kLongestPrefetchedRow = 255;
