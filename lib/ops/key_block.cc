@@ -57,19 +57,23 @@ KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup) : setup_(setup) {
 Rows KeyBlock::locate(const View& view, const AttentionTask& task, Range keys, int table) const {
   const AttentionProblem& problem = setup_.problem;
   if (keys.empty()) return {};
-  const auto row_of = [&](Index key) {
-    return problem.key_row(view, task.batch, task.sequence, task.kv_head, key);
-  };
-  Rows rows = {view.dtype,      keys.size(),        view.shape[3],
-               view.strides[3], row_of(keys.begin), view.strides[2] * size_of(view.dtype)};
+  const std::byte* first_row =
+      problem.key_row(view, task.batch, task.sequence, task.kv_head, keys.begin);
+  Rows rows = {view.dtype,      keys.size(), view.shape[3],
+               view.strides[3], first_row,   view.strides[2] * size_of(view.dtype)};
   if (!problem.paged()) return rows;
-  const std::byte** entry = tables_[table];
-  rows.table = entry;
-  for (Index key = keys.begin; key < keys.end;) {
-    const std::byte* first = row_of(key);
-    const Index run = std::min(keys.end, round_up(key + 1, view.shape[2])) - key;
-    for (Index i = 0; i < run; ++i) *entry++ = first + i * rows.stride;
-    key += run;
+  const std::byte** const entries = tables_[table];
+  rows.table = entries;
+  const Index page_size = view.shape[2];
+  const Index page_stride = view.strides[0] * size_of(view.dtype);
+  const std::byte* const head = AttentionProblem::row_of(view, 0, task.kv_head, 0);
+  const std::int32_t* page =
+      &problem.block_table[task.batch * problem.table_width + keys.begin / page_size];
+  for (Index done = 0, slot = keys.begin % page_size; done < rows.count; ++page, slot = 0) {
+    const std::byte* first = head + *page * page_stride + slot * rows.stride;
+    const Index run = std::min(page_size - slot, rows.count - done);
+    for (Index i = 0; i < run; ++i) entries[done + i] = first + i * rows.stride;
+    done += run;
   }
   return rows;
 }
