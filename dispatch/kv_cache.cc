@@ -28,11 +28,14 @@ KVCacheOptions checked(KVCacheOptions options) {
   return options;
 }
 
-// Keys or values: [pages, kv_heads, page_size, dim].
+// Keys or values: [pages, kv_heads, page_size, dim]. In memory the heads come first, so that pages
+// which were taken in order are one stream for each head.
 class Pages {
  public:
   Pages(const KVCacheOptions& options, Index dim)
-      : view_(nullptr, options.dtype, {options.pages, options.kv_heads, options.page_size, dim}),
+      : view_(MutableView(nullptr, options.dtype,
+                          {options.kv_heads, options.pages, options.page_size, dim})
+                  .transposed(0, 1)),
         buffer_(element_count(view_.shape) * size_of(options.dtype)) {
     view_.data = buffer_.data();
   }
