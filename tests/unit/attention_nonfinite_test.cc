@@ -32,10 +32,12 @@ AttentionCase with_keys_set(AttentionCase call, Range keys, float value) {
 void check_hidden(const AttentionCase& call, Range keys, Range rows) {
   INFO("hidden by", call.options.describe());
   for_each_context(kernel_subjects(), [&](const Context& context) {
-    const AttentionResult clean = call.run(context);
-    for (const float value : {kNaN, -kInf, 6e4F}) {
+    // An f32 output shows the last bits of the sums, which a half type would round away.
+    for (const auto& [value, type] :
+         {std::pair{kNaN, DType::f32}, {-kInf, call.q.dtype}, {6e4F, DType::f32}}) {
       CAPTURE(value);
-      const AttentionResult dirty = with_keys_set(call, keys, value).run(context);
+      const AttentionResult clean = call.run(context, type);
+      const AttentionResult dirty = with_keys_set(call, keys, value).run(context, type);
       CHECK_SAME_BITS(dirty.out.slice(2, rows.begin, rows.end),
                       clean.out.slice(2, rows.begin, rows.end));
       CHECK_SAME_BITS(dirty.lse.slice(2, rows.begin, rows.end),
@@ -147,8 +149,8 @@ TEST_CASE("attention: a NaN query changes no bit of the other rows") {
     call.q.select(2, 0).fill(kNaN);
     for_each_context(kernel_subjects(), [&](const Context& context) {
       const Index q_len = call.q.shape[2];
-      CHECK_SAME_BITS(call.run(context).out.slice(2, 1, q_len),
-                      clean.run(context).out.slice(2, 1, q_len));
+      CHECK_SAME_BITS(call.run(context, DType::f32).out.slice(2, 1, q_len),
+                      clean.run(context, DType::f32).out.slice(2, 1, q_len));
     });
   });
 }

@@ -60,9 +60,10 @@ TEST_CASE("same bits: attention on each sequence of random batches") {
     if (random.chance(30)) batch.options.plain.precision = Precision::fast;
     INFO(batch.describe());
     const Index b = random.between(0, batch.q.shape[0] - 1);
+    const DType type = random.pick({batch.q.dtype, DType::f32});
     for_each_context(kernel_subjects(), [&](const Context& context) {
-      CHECK_SAME_BITS(batch.sequence(b).run(context).out,
-                      batch.run(context).out.slice(0, b, b + 1));
+      CHECK_SAME_BITS(batch.sequence(b).run(context, type).out,
+                      batch.run(context, type).out.slice(0, b, b + 1));
     });
   });
 }

@@ -25,18 +25,11 @@ def passes(*command: str | Path) -> bool:
 
 def compile_commands() -> Path:
     """A folder whose compile_commands.json has one Clang command for each source file."""
-    parts = {
-        "ONEDNN": "lib/onednn",
-        "CLI": "tools/cli",
-        "TESTS": "tests",
-        "BENCH": "bench",
-        "PYTHON": "tools/python",
-    }
-    present = [part for part, path in parts.items() if (ROOT / path / "CMakeLists.txt").exists()]
+    parts = ("ONEDNN", "CLI", "TESTS", "BENCH", "PYTHON")
     options: dict[str, str | Path] = {
         "CMAKE_CXX_COMPILER": CLANG.tool("clang++"),
         "Python_EXECUTABLE": PYTHON.tool("python"),
-        **{f"ATTNKIT_{part}": "ON" for part in present},
+        **{f"ATTNKIT_{part}": "ON" for part in parts},
     }
     tree = build("lint", options, ["build.ninja"])
     # The kernels are listed once for each target, and the best target has the most code.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -27,11 +28,16 @@ ARM_CPUS = (
     ("neon", "cortex-a53"),
 )
 EMULATED_EFFORT = 5
-SMALL_LAYER = ("self-attention", "--batch=1", "--seq=20", "--hidden=32")
+# Only one, since each takes a minute to compile with a sanitizer.
+SANITIZED_TARGET = "neon" if platform.machine() == "aarch64" else "avx2"
 
 
 def system_tool(name: str, package: str) -> str:
     return shutil.which(name) or sys.exit(f"dev: {name} is missing; Debian has it in {package}")
+
+
+def emulator(machine: str, cpu: str) -> tuple[str, ...]:
+    return (system_tool(f"qemu-{machine}", "qemu-user"), "-cpu", cpu)
 
 
 def run_tests(tree: Path, *filters: str, launcher: tuple[str, ...] = (), **env: str | int) -> None:
@@ -52,20 +58,13 @@ def run_emulated(tree: Path, machine: str, target: str, cpu: str) -> None:
         tree,
         "--test-suite-exclude=full,native",
         "--test-case-exclude=memory:*,server:*",  # slow here, and the same code on every CPU
-        launcher=(system_tool(f"qemu-{machine}", "qemu-user"), "-cpu", cpu),
+        launcher=emulator(machine, cpu),
         ATTNKIT_TEST_TARGET=target,
         ATTNKIT_TEST_EFFORT=EMULATED_EFFORT,
     )
 
 
-def best_target(*launcher: str) -> str:
-    program = build_release("attnkit_cli") / "tools/cli/attnkit"
-    return str(
-        json.loads(subprocess.check_output([*launcher, program, "info", "--json"]))["target"]
-    )
-
-
-def build_sanitized(name: str, sanitizers: str, target: str) -> Path:
+def build_sanitized(name: str, sanitizers: str) -> Path:
     flags = f"-O1 -gline-tables-only -fsanitize={sanitizers} -fno-sanitize-recover=all"
     options: dict[str, str | Path] = {
         "CMAKE_CXX_COMPILER": CLANG.tool("clang++"),
@@ -73,15 +72,21 @@ def build_sanitized(name: str, sanitizers: str, target: str) -> Path:
         "CMAKE_CXX_FLAGS": flags,
         # That part of the runtime holds an operator new, and the tests have their own.
         "CMAKE_EXE_LINKER_FLAGS": "-fno-sanitize-link-c++-runtime",
-        "ATTNKIT_TARGETS": target,
+        "ATTNKIT_TARGETS": SANITIZED_TARGET,
         "ATTNKIT_TESTS": "ON",
     }
     return build(name, options, ["attnkit_tests"])
 
 
+def build_with_gcc12() -> Path:
+    compiler = system_tool("g++-12", "g++-12")
+    options: dict[str, str | Path] = {"CMAKE_CXX_COMPILER": compiler, "ATTNKIT_TESTS": "ON"}
+    return build("gcc12", options, ["attnkit_tests"])
+
+
 def gcc12() -> None:
-    """the library builds without warnings on g++ 12"""
-    build("gcc12", {"CMAKE_CXX_COMPILER": system_tool("g++-12", "g++-12")}, ["attnkit"])
+    """g++ 12 gives no warnings, and code that passes the tests"""
+    run_tests(build_with_gcc12(), "--test-suite-exclude=full", ATTNKIT_TEST_EFFORT=20)
 
 
 def clang() -> None:
@@ -90,9 +95,9 @@ def clang() -> None:
 
 
 def asan() -> None:
-    """the tests under AddressSanitizer and UBSan, on this CPU's best target"""
+    """the tests under AddressSanitizer and UBSan"""
     run_tests(
-        build_sanitized("asan", "address,undefined", best_target()),
+        build_sanitized("asan", "address,undefined"),
         "--test-suite-exclude=full",
         ATTNKIT_TEST_EFFORT=30,
         ASAN_OPTIONS="allocator_may_return_null=1",
@@ -103,21 +108,24 @@ def asan() -> None:
 def tsan() -> None:
     """the tests under ThreadSanitizer"""
     run_tests(
-        build_sanitized("tsan", "thread", best_target()),
+        build_sanitized("tsan", "thread"),
         "--test-suite-exclude=full,native",
         ATTNKIT_TEST_EFFORT=20,
+        ATTNKIT_TEST_TARGET=SANITIZED_TARGET,
         TSAN_OPTIONS="allocator_may_return_null=1",
     )
 
 
 def no_avx() -> None:
     """the tests and the command-line tool on an emulated x86-64 without AVX"""
-    launcher = (system_tool("qemu-x86_64", "qemu-user"), "-cpu", "qemu64")
-    if (target := best_target(*launcher)) != "sse2":
+    run_emulated(build_with_gcc12(), "x86_64", "sse2", "qemu64")
+    # conda-forge's start-up files mark every program as needing SSE4.2, which qemu64 lacks.
+    program = build_release("attnkit_cli") / "tools/cli/attnkit"
+    tool = (*emulator("x86_64", "Nehalem"), str(program))
+    target = json.loads(subprocess.check_output([*tool, "info", "--json"]))["target"]
+    if target != "sse2":
         sys.exit(f"dev: a CPU without AVX chose the target {target}")
-    tree = build_release("attnkit_tests")
-    run(*launcher, tree / "tools/cli/attnkit", "compare", *SMALL_LAYER)
-    run_emulated(tree, "x86_64", "sse2", "qemu64")
+    run(*tool, "compare", "self-attention", "--batch=1", "--seq=20", "--hidden=32")
 
 
 def arm() -> None:
