@@ -128,9 +128,7 @@ ThinBlock KeyBlock::thin(Range keys, const Upcoming& next_block) const {
   const Index beyond = std::min(lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
   // The hardware follows rows that lie end to end better than we can.
-  const bool end_to_end =
-      keys_[in_block.end - 1] - keys_[in_block.begin] == (count - 1) * bytes_of_row(k);
-  const Index followed = end_to_end ? count - lead : 0;
+  const Index followed = keys_.stride == bytes_of_row(k) ? count - lead : 0;
   return {k,
           {thin_order_ + lead + followed, count - followed, bytes},
           v,
