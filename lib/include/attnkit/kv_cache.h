@@ -13,7 +13,7 @@ namespace attnkit {
 
 struct KVCacheOptions {
   std::int64_t pages = 0;
-  std::int64_t page_size = 16;  // tokens
+  std::int64_t page_size = 64;  // tokens; smaller pages waste less memory but decode more slowly
   std::int64_t kv_heads = 0;
   std::int64_t dim = 0;
   std::optional<std::int64_t> v_dim{};  // default: dim

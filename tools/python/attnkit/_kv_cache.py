@@ -22,7 +22,7 @@ class KVCache(_native.KVCache):
         kv_heads: int,
         dim: int,
         *,
-        page_size: int = 16,
+        page_size: int = 64,
         v_dim: int | None = None,
         dtype: object = "float32",
         context: _native.Context | None = None,
