@@ -40,7 +40,8 @@ template <std::size_t>
 using Each = V;  // expands a pack of indices into a pack of vectors
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr bool kManyRegisters = HWY_REGISTERS >= 32;
+constexpr Index kRegisters = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 16 : 32;
+constexpr bool kManyRegisters = kRegisters == 32;
 
 HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(kFloats)); }
 

@@ -208,7 +208,7 @@ template <class T, std::size_t... kHeight>
 struct Thin<T, std::index_sequence<kHeight...>> {
   // The sums, the right vectors and one left vector must fit the registers.
   static constexpr Index dot_columns(Index rows) {
-    return std::min<Index>((HWY_REGISTERS - 1) / (rows + 1), 4);
+    return std::min<Index>((kRegisters - 1) / (rows + 1), 4);
   }
   static constexpr Index mix_vectors(Index rows) { return rows == 1 ? 8 : dot_columns(rows); }
 
