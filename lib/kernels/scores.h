@@ -80,7 +80,8 @@ struct MaskScan {
         found = hn::Or(found, hn::Ne(hn::Add(bits, bits), hn::Zero(d)));  // neither 0 nor -0
       }
     }
-    return hn::And(found, hn::FirstN(d, end - first));
+    // NEON's FirstN counts in the lane's own type, where a long count would wrap.
+    return hn::And(found, hn::FirstN(d, std::min<Index>(end - first, hn::Lanes(d))));
   }
 
   static MaskSummary run(const Rows mask) {
