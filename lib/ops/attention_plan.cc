@@ -25,7 +25,8 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)
     : problem_(problem), panel_width_(machine.panel_width), starts_(starts) {
   double work = 0;
-  AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed()};
+  AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
+                        problem.precision == Precision::fast};
   Index tallest = 1;
   for (Index b = 0; b < problem.batch(); ++b) {
     const SequenceShape shape = shape_of(problem.sequence(b));

@@ -142,12 +142,14 @@ double attention_work(const SequenceShape& shape) {
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine) {
   // Queries and sums take half of L2, but there must be enough rows to pay for packing the keys.
   const Index in_l2 = machine.caches.l2 / 2 / (4 * std::max<Index>(load.dim + load.v_dim, 1));
-  const Index most = std::clamp<Index>(in_l2, 512, 1024) / machine.panel_width;
+  const Index coarser = load.fast ? 2 : 1;
+  const Index most = coarser * std::clamp<Index>(in_l2, 512, 1024) / machine.panel_width;
   if (workers == 1) return most;
   const Index finer = load.uneven ? 2 : 1;
   const Index least =
       std::clamp<Index>(load.panels / workers, 1, ceil_div(64 / finer, machine.panel_width));
-  return std::clamp<Index>(load.panels / (finer * kTasksPerWorker * workers), least, most);
+  return std::clamp<Index>(coarser * load.panels / (finer * kTasksPerWorker * workers), least,
+                           most);
 }
 
 }  // namespace attnkit

@@ -129,6 +129,7 @@ struct AttentionLoad {
   Index dim = 0;
   Index v_dim = 0;
   bool uneven = false;  // some rows see many more keys than others
+  bool fast = false;    // keys cost several times as much to pack
 };
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine);
