@@ -4,7 +4,10 @@
 // vectors of the same depth, one in each lane, so one step of depth is one contiguous load.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <limits>
+#include <span>
 
 #include "core/rows.h"
 
@@ -40,18 +43,6 @@ struct Format {
   }
 };
 
-// Memory that will be needed soon, for a product to prefetch while it runs.
-struct Upcoming {
-  const std::byte* const* rows = nullptr;
-  Index count = 0;
-  Index bytes = 0;  // of each
-
-  Upcoming share(Index index, Index shares) const {
-    const Index first = count * index / shares;
-    return {rows + first, count * (index + 1) / shares - first, bytes};
-  }
-};
-
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
 struct Product {
   Operand left;  // readable, though not used, up to a multiple of 32 rows
@@ -62,6 +53,9 @@ struct Product {
   const float* carry = nullptr;       // null: the old sums are not read
   const float* next_right = nullptr;  // of the same size; it is prefetched too
   Upcoming upcoming{};
+  // With next_right, the new sums may go to `out` instead, plus an offset for each lane if given.
+  Matrix out{};
+  const float* offsets = nullptr;
 };
 
 inline constexpr Index kRowPanels = 4;
@@ -81,25 +75,45 @@ struct Arithmetic {
   void (*multiply_row)(const Product& product, Index panel_words) = nullptr;
 };
 
-inline constexpr Index kMostThinRows = 28;
+inline constexpr Index kMostThinRows = 32;
+inline constexpr Index kDotGroup = 12;
 inline constexpr Index kLargestMixGroup = 64;
+// Memory delivers about half as much again when this many streams are read in turn.
+inline constexpr Index kStreams = 4;
 
-// A product for a few f32 rows, whose other operand is read where it lies and must have a step
-// of 1.
-struct ThinProduct {
+// A few f32 rows, and the stretch of each right row that they meet.
+struct ThinPart {
   Matrix left;  // zero past its depth, up to a whole vector
   Index rows = 0;
-  Rows right;
+  Index skip = 0;  // bytes from the start of a right row
+  Index length = 0;
   Matrix sums;
   const float* carry = nullptr;  // a factor for each row of the old sums; null: they are not read
-  Upcoming upcoming{};
-  // mix_rows sums this many right rows at a time, across all their columns, before it goes on.
-  Index group = kLargestMixGroup;
 };
+
+// Products whose right operand is read where it lies, and must have a step of 1. A group of right
+// rows goes through all the parts before the next is touched, so memory is read once and in order.
+struct ThinProduct {
+  std::span<const ThinPart> parts{};
+  Rows right;
+  Upcoming upcoming{};  // fetched kStreams rows at a time, side by side
+  // A multiple of 4, up to kDotGroup or kLargestMixGroup. mix_rows sums each group by itself.
+  Index group = 0;
+};
+
+// A carry that keeps the old sums as they are, for a thin part or for the widest SVE panel.
+alignas(kCacheLine) inline constexpr auto kOnes = [] {
+  std::array<float, 128> ones{};
+  ones.fill(1);
+  return ones;
+}();
+
+// What the maximum of no scores is taken to be. With -inf, score - max could be NaN.
+inline constexpr float kLowest = std::numeric_limits<float>::lowest();
 
 // The state of an online softmax, one value for each row, padded to the panel width.
 struct Running {
-  float* max;    // start it at the lowest finite value
+  float* max;    // start it at kLowest
   float* sum;    // of exp(score - max)
   float* carry;  // out: the factor that brings what was summed before to the new max
 };
@@ -146,6 +160,7 @@ struct KernelSet {
   // These two have no `multiply` where the CPU has nothing faster than f32.
   Arithmetic bf16;  // its right format is that of f32_by_bf16
   Arithmetic fast;
+  bool has_bf16() const { return bf16.multiply != nullptr; }
 
   void (*dot_rows)(const ThinProduct&) = nullptr;  // sums[i][j] = left[i]·right[j]
   void (*mix_rows)(const ThinProduct&) = nullptr;  // sums[i] = Σ left[i][j] * right[j]

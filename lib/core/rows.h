@@ -8,6 +8,18 @@
 
 namespace attnkit {
 
+// Memory that will be needed soon, for a product to prefetch while it runs.
+struct Upcoming {
+  const std::byte* const* rows = nullptr;
+  Index count = 0;
+  Index bytes = 0;  // of each
+
+  Upcoming share(Index index, Index shares) const {
+    const Index first = count * index / shares;
+    return {rows + first, count * (index + 1) / shares - first, bytes};
+  }
+};
+
 // Rows in the caller's memory: any type, any stride, and not one byte to spare.
 template <class Byte>
 struct BasicRows {
@@ -41,6 +53,12 @@ struct BasicRows {
     part.length = range.size();
     part.skip += range.begin * step * size_of(type);
     return part;
+  }
+
+  // `addresses` has room for each row. The step must be 1.
+  Upcoming upcoming(const std::byte** addresses) const {
+    for (Index row = 0; row < count; ++row) addresses[row] = (*this)[row];
+    return {addresses, count, length * size_of(type)};
   }
 };
 

@@ -8,7 +8,17 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 
 template <class T>
 struct Widen {
+  // Rows this short would spend their time on the general loop's set-up.
+  static HWY_INLINE void panel(const Rows source, const Matrix out) {
+    for (Index row = 0; row < source.count; ++row) {
+      const T* from = as<T>(source[row]);
+      for (Index i = 0; i < panel_width(); i += lanes())
+        put(load_f32(kFloats, from + i), out[row] + i);
+    }
+  }
   static void run(const Rows source, const Matrix out) {
+    if (source.step == 1 && source.length == panel_width() && source.table == nullptr)
+      return panel(source, out);
     const Index whole = source.step == 1 ? round_down(source.length, lanes()) : 0;
     for (Index row = 0; row < source.count; ++row) {
       const T* from = as<T>(source[row]);

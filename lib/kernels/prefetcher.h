@@ -16,8 +16,6 @@ class Prefetcher {
         count_(upcoming.count),
         calls_(calls) {}
 
-  HWY_INLINE bool done() const { return next_ == end_; }
-
   HWY_INLINE void advance() {
     for (credit_ += count_; credit_ > 0 && next_ != end_; credit_ -= calls_) {
       const std::uintptr_t row = address_of(*next_++);
@@ -35,6 +33,44 @@ class Prefetcher {
   Index count_;
   Index calls_;
   Index credit_ = 0;
+};
+
+// Prefetches kStreams rows side by side, a line of each at a time, in step with `work` units.
+class StreamPrefetcher {
+ public:
+  StreamPrefetcher(const Upcoming& upcoming, Index work)
+      : next_(upcoming.rows),
+        end_(upcoming.rows + round_down(upcoming.count, kStreams)),
+        bytes_(upcoming.bytes) {
+    if (next_ == end_) return;
+    work_per_turn_ = work / ((end_ - next_) / kStreams * ceil_div(bytes_, kCacheLine));
+  }
+
+  HWY_INLINE void advance(Index work) {
+    if (next_ == end_) return;
+    Index credit = credit_ + work;
+    Index at = at_;
+    const std::byte* const* next = next_;
+    for (; credit > 0 && next != end_; credit -= work_per_turn_) {
+      for (Index i = 0; i < kStreams; ++i) prefetch(address_of(next[i]) + at);
+      at += kCacheLine;
+      if (at >= bytes_) {
+        at = 0;
+        next += kStreams;
+      }
+    }
+    credit_ = credit;
+    at_ = at;
+    next_ = next;
+  }
+
+ private:
+  const std::byte* const* next_;
+  const std::byte* const* end_;
+  Index bytes_;
+  Index work_per_turn_ = 0;
+  Index credit_ = 0;
+  Index at_ = 0;
 };
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

@@ -3,6 +3,7 @@
 // lanes.
 #pragma once
 
+#include "kernels/outer_product.h"
 #include "kernels/prefetcher.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,163 +42,145 @@ HWY_INLINE hn::Vec<hn::Full128<float>> add_blocks(D /*d*/, hn::Vec<D> value) {
 }
 #endif
 
-// Writes the sum of each vector's lanes. Every vector is summed in the same order.
-HWY_INLINE void sum_lanes(float* totals, V first, V second, V third, V fourth) {
+using Quad = hn::Full128<float>;
+
+// The sum of the lanes of each of four vectors that lie end to end, all in the same order.
+HWY_INLINE hn::Vec<Quad> sum_four(const float* vectors) {
+  const auto vector = [&](Index i) HWY_ATTR { return load(vectors + i * lanes()); };
 #if HWY_HAVE_SCALABLE
-  totals[0] = hn::ReduceSum(kFloats, first);
-  totals[1] = hn::ReduceSum(kFloats, second);
-  totals[2] = hn::ReduceSum(kFloats, third);
-  totals[3] = hn::ReduceSum(kFloats, fourth);
+  float each[4];
+  for (Index i = 0; i < 4; ++i) each[i] = hn::ReduceSum(kFloats, vector(i));
+  return hn::LoadU(Quad(), each);
 #else
-  const V even = hn::Add(hn::InterleaveLower(kFloats, first, third),
-                         hn::InterleaveUpper(kFloats, first, third));
-  const V odd = hn::Add(hn::InterleaveLower(kFloats, second, fourth),
-                        hn::InterleaveUpper(kFloats, second, fourth));
-  const V all =
-      hn::Add(hn::InterleaveLower(kFloats, even, odd), hn::InterleaveUpper(kFloats, even, odd));
-  hn::StoreU(add_blocks(kFloats, all), hn::Full128<float>(), totals);
+  const auto join = [](V first, V second) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(kFloats, first, second),
+                   hn::InterleaveUpper(kFloats, first, second));
+  };
+  return add_blocks(kFloats, join(join(vector(0), vector(2)), join(vector(1), vector(3))));
 #endif
 }
 
-// Three or four vectors make a row of totals; with three, a fourth total is written all the same.
-template <Index kColumns, class... Rest>
-HWY_INLINE void sum_rows(Matrix totals, V first, V second, V third, Rest... rest) {
-  if constexpr (kColumns == 3) {
-    sum_lanes(totals.data, first, second, third, third);
-    if constexpr (sizeof...(Rest) > 0) sum_rows<3>(totals.from(1, 0), rest...);
-  } else {
-    [&](V fourth, auto... more) HWY_ATTR {
-      sum_lanes(totals.data, first, second, third, fourth);
-      if constexpr (sizeof...(more) > 0) sum_rows<4>(totals.from(1, 0), more...);
-    }(rest...);
+HWY_NOINLINE inline void sum_lanes(const Matrix vectors, Index rows, Index count,
+                                   const float* carry, const Matrix sums) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index first = 0; first < kDotGroup && first < count; first += 4) {
+      auto totals = sum_four(vectors[row] + first * lanes());
+      float* to = sums[row] + first;
+      if (carry != nullptr)
+        totals = hn::MulAdd(hn::LoadU(Quad(), to), hn::Set(Quad(), carry[row]), totals);
+      hn::StoreU(totals, Quad(), to);
+    }
   }
 }
 
-template <std::size_t kIndex, class... Rest>
-HWY_INLINE V nth(V first, Rest... rest) {
-  if constexpr (kIndex == 0) {
-    return first;
-  } else {
-    return nth<kIndex - 1>(rest...);
-  }
-}
+// The right rows that the parts take together.
+struct Group {
+  const std::byte* const* right;
+  Index count;
+};
 
-// kRows left rows against kColumns right rows; sum number i is that of row i / kColumns.
+// Dot products of kRows left rows, with a vector of partial sums for each. Their lanes are summed
+// after a whole group, because doing it after each tile would leave the multipliers idle.
 template <class T, Index kRows, Index kColumns,
-          class Sums = std::make_index_sequence<kRows * kColumns>,
-          class Columns = std::make_index_sequence<kColumns>>
+          class Sums = std::make_index_sequence<kRows * kColumns>>
 struct DotTile;
 
-template <class T, Index kRows, Index kColumns, std::size_t... kSum, std::size_t... kColumn>
-struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>, std::index_sequence<kColumn...>> {
-  static HWY_INLINE void step(const Matrix left, Each<kSum>&... sum, Each<kColumn>... right) {
-    ((sum = hn::MulAdd(load(left[kSum / kColumns]), nth<kSum % kColumns>(right...), sum)), ...);
-  }
+template <class T, Index kRows, Index kColumns, std::size_t... kSum>
+struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>> {
+  static_assert(kDotGroup % kColumns == 0 && kDotGroup % 4 == 0);
+  using Shape = OuterProduct<kRows, kColumns>;
 
-  static HWY_INLINE void dot(const Matrix left, const T* const* right, Index depth, Matrix totals,
-                             Each<kSum>... sum) {
+  static HWY_INLINE void dot(const Matrix left, const T* const* right, Index depth,
+                             const Matrix vectors, Each<kSum>... sum) {
     Index k = 0;
-    for (; k + lanes() <= depth; k += lanes()) {
-      step(left.from(0, k), sum..., load_wide(right[kColumn] + k)...);
+    const auto load_left = [&](Index row) HWY_ATTR { return load(left[row] + k); };
+    const auto load_right = [&](Index j) HWY_ATTR { return load_wide(right[j] + k); };
+    if (HWY_LIKELY(depth >= lanes())) {
+      Shape::template add<true>(load_left, load_right, sum...);
+      for (k = lanes(); k + lanes() <= depth; k += lanes())
+        Shape::add(load_left, load_right, sum...);
     }
     if (k < depth) {
       float tails[kColumns][hn::MaxLanes(kFloats)];
       for (Index j = 0; j < kColumns; ++j) {
         put(load_some_f32(kFloats, right[j] + k, depth - k), tails[j]);
       }
-      step(left.from(0, k), sum..., load(tails[kColumn])...);
+      Shape::add(load_left, [&](Index j) HWY_ATTR { return load(tails[j]); }, sum...);
     }
-    sum_rows<kColumns>(totals, sum...);
+    (put(sum, vectors[Shape::row(kSum)] + Shape::column(kSum) * lanes()), ...);
   }
 
-  static HWY_NOINLINE void run(const ThinProduct& product, Index row, Prefetcher& ahead) {
-    const Rows right = product.right;
-    const Matrix left = product.left.from(row, 0);
-    const Matrix sums = product.sums.from(row, 0);
-    const float* carry = product.carry;
-    for (Index first = 0; first < right.count; first += kColumns) {
-      ahead.advance();
+  static HWY_NOINLINE void run(const Group group, const ThinPart& shared, Index row,
+                               StreamPrefetcher& ahead) {
+    const ThinPart part = shared;  // a copy, which the stores cannot alias
+    HWY_ALIGN_MAX float storage[kRows * kDotGroup * hn::MaxLanes(kFloats)];
+    const Matrix vectors = {storage, kDotGroup * lanes()};
+    const Index count = round_up(group.count, 4);
+    for (Index first = 0; first < count; first += kColumns) {
+      ahead.advance(kRows * kColumns * part.length);
       const T* columns[kColumns];
-      for (Index j = 0; j < kColumns; ++j) {
-        columns[j] = as<T>(right[std::min(first + j, right.count - 1)]);
-      }
-      float totals[kRows * 4];
-      const bool direct = carry == nullptr && first + 4 <= right.count;
-      dot(left, columns, right.length, direct ? sums.from(0, first) : Matrix{totals, 4},
+      for (Index j = 0; j < kColumns; ++j)
+        columns[j] = as<T>(group.right[std::min(first + j, group.count - 1)] + part.skip);
+      dot(part.left.from(row, 0), columns, part.length, vectors.from(0, first * lanes()),
           (void(kSum), hn::Zero(kFloats))...);
-      if (direct) continue;
-      for (Index i = 0; i < kRows; ++i) {
-        for (Index j = 0; j < std::min(kColumns, right.count - first); ++j) {
-          float& sum = sums[i][first + j];
-          sum = totals[i * 4 + j] + (carry != nullptr ? sum * carry[row + i] : -0.0F);
-        }
-      }
     }
+    sum_lanes(vectors, kRows, count, part.carry != nullptr ? part.carry + row : nullptr,
+              part.sums.from(row, 0));
   }
 };
 
-struct MixGroup {
-  Matrix left;
-  Matrix sums;
-  const float* carry;
-  Index length;
-  Index count;
-  const std::byte* const* right;
-};
-
-// kRows left rows against kVectors vectors of each right row; sum i is that of row i / kVectors.
+// kRows left rows against kVectors vectors of each right row.
 template <class T, Index kRows, Index kVectors,
-          class Sums = std::make_index_sequence<kRows * kVectors>,
-          class Vectors = std::make_index_sequence<kVectors>>
+          class Sums = std::make_index_sequence<kRows * kVectors>>
 struct MixTile;
 
-template <class T>
-constexpr Index kMixStepsPerPrefetch = 32 / sizeof(T);
+template <class T, Index kRows, Index kVectors, std::size_t... kSum>
+struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>> {
+  using Shape = OuterProduct<kRows, kVectors>;
 
-template <class T, Index kRows, Index kVectors, std::size_t... kSum, std::size_t... kVector>
-struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>, std::index_sequence<kVector...>> {
-  static HWY_INLINE void step(const Matrix left, Each<kSum>&... sum, Each<kVector>... right) {
-    ((sum = hn::MulAdd(splat(*left[kSum / kVectors]), nth<kSum % kVectors>(right...), sum)), ...);
-  }
-  static HWY_INLINE void finish(V sum, const float* carry, Index row, float* to) {
-    put(carry != nullptr ? hn::MulAdd(load(to), splat(carry[row]), sum) : sum, to);
-  }
-
-  static HWY_INLINE V load_values(const T* row, Index vector, Index remaining) {
-    return kVectors == 1 ? load_some_f32(kFloats, row, remaining)
-                         : load_wide(row + vector * lanes());
-  }
-
-  static HWY_INLINE void mix(const MixGroup& group, Index row, Index column, Prefetcher& ahead,
+  static HWY_INLINE void mix(const Group group, const ThinPart& part, Index row, Index column,
                              Each<kSum>... sum) {
-    const Matrix left = group.left.from(row, 0);
-    const Index count = group.count;
-    const Index steps = ahead.done() ? count : kMixStepsPerPrefetch<T>;
-    for (Index first = 0; first < count; first += steps) {
-      ahead.advance();
-      for (Index j = first; j < std::min(first + steps, count); ++j) {
-        const T* values = as<T>(group.right[j]) + column;
-        step(left.from(0, j), sum..., load_values(values, kVector, group.length - column)...);
-      }
+    const Matrix left = part.left.from(row, 0);
+    const Index skip = part.skip + column * Index{sizeof(T)};
+    const Index remaining = part.length - column;
+    Index j = 0;
+    const auto load_left = [&](Index i) HWY_ATTR { return splat(left[i][j]); };
+    const auto load_right = [&](Index vector) HWY_ATTR {
+      const T* values = as<T>(group.right[j] + skip);
+      return kVectors == 1 ? load_some_f32(kFloats, values, remaining)
+                           : load_wide(values + vector * lanes());
+    };
+    Shape::template add<true>(load_left, load_right, sum...);
+    for (j = 1; j < group.count; ++j) Shape::add(load_left, load_right, sum...);
+
+    const Matrix sums = part.sums.from(row, column);
+    const auto at = [&](Index i)
+                        HWY_ATTR { return sums[Shape::row(i)] + Shape::column(i) * lanes(); };
+    if (const float* carry = part.carry; carry != nullptr) {
+      ((sum = hn::MulAdd(load(at(kSum)), splat(carry[row + Shape::row(kSum)]), sum)), ...);
     }
-    const Matrix sums = group.sums.from(row, column);
-    const float* carry = group.carry;
-    (finish(sum, carry, row + kSum / kVectors, sums[kSum / kVectors] + kSum % kVectors * lanes()),
-     ...);
+    (put(sum, at(kSum)), ...);
   }
 
   // Takes the columns from `column` on, and leaves what is too few to a narrower tile.
-  static HWY_NOINLINE void run(const MixGroup& group, Index row, Index column, Prefetcher& ahead) {
-    for (; column < group.length; column += kVectors * lanes()) {
+  static HWY_NOINLINE void run_from(Index column, const Group group, const ThinPart& shared,
+                                    Index row, StreamPrefetcher& ahead) {
+    const ThinPart part = shared;
+    for (; column < part.length; column += kVectors * lanes()) {
       if constexpr (kVectors > 1) {
-        const Index whole = (group.length - column) / lanes();
+        const Index whole = (part.length - column) / lanes();
         // Two tiles of two vectors beat one of three and one of a single vector.
         if (whole < kVectors || (kVectors == 3 && whole == 4)) {
-          return MixTile<T, kRows, (kVectors + 1) / 2>::run(group, row, column, ahead);
+          return MixTile<T, kRows, (kVectors + 1) / 2>::run_from(column, group, shared, row, ahead);
         }
       }
-      mix(group, row, column, ahead, (void(kSum), hn::Zero(kFloats))...);
+      ahead.advance(kRows * group.count * std::min(kVectors * lanes(), part.length - column));
+      mix(group, part, row, column, (void(kSum), hn::Zero(kFloats))...);
     }
+  }
+
+  static void run(const Group group, const ThinPart& part, Index row, StreamPrefetcher& ahead) {
+    run_from(0, group, part, row, ahead);
   }
 };
 
@@ -206,56 +189,56 @@ struct Thin;
 
 template <class T, std::size_t... kHeight>
 struct Thin<T, std::index_sequence<kHeight...>> {
-  // The sums, the right vectors and one left vector must fit the registers.
-  static constexpr Index dot_columns(Index rows) {
-    return std::min<Index>((kRegisters - 1) / (rows + 1), 4);
-  }
+  using Run = void (*)(Group, const ThinPart&, Index, StreamPrefetcher&);
+
+  static constexpr Index dot_columns(Index rows) { return std::min<Index>(columns_for(rows), 4); }
   static constexpr Index mix_vectors(Index rows) { return rows == 1 ? 8 : dot_columns(rows); }
 
-  // The rows go in passes of nearly equal height; this is the height of the next.
-  static Index next_height(Index rows) { return ceil_div(rows, ceil_div(rows, kThinRows)); }
-
-  static void dot(const ThinProduct& product) {
-    using Run = void (*)(const ThinProduct&, Index, Prefetcher&);
-    static constexpr Run kRuns[] = {DotTile<T, kHeight + 1, dot_columns(kHeight + 1)>::run...};
-    Prefetcher ahead(product.upcoming,
-                     ceil_div(product.rows, kThinRows) *
-                         ceil_div(product.right.count, dot_columns(next_height(product.rows))));
-    // With more than one pass, the right rows go in groups that the later passes find in cache.
-    const Index group = product.rows > kThinRows ? 48 : product.right.count;
-    for (Index first = 0; first < product.right.count; first += group) {
-      ThinProduct part = product;
-      part.right = product.right.slice({first, std::min(first + group, product.right.count)});
-      part.sums = product.sums.from(0, first);
-      for (Index row = 0, height = 0; row < product.rows; row += height) {
-        height = next_height(product.rows - row);
-        kRuns[height - 1](part, row, ahead);
+  // Hands each group of right rows to each part, as `adapt` alters it for the group's first row.
+  template <class Adapt>
+  static HWY_INLINE void run(const ThinProduct& product, const Run* tiles, const Adapt& adapt) {
+    const Rows right = product.right;
+    const Index size = product.group;
+    Index work = 0;
+    for (const ThinPart& part : product.parts) work += part.rows * part.length * right.count;
+    StreamPrefetcher ahead(product.upcoming, work);
+    std::array<const std::byte*, kLargestMixGroup> rows;
+    for (Index first = 0; first < right.count; first += size) {
+      Group group = {right.table + first, std::min(size, right.count - first)};
+      if (right.table == nullptr || right.skip != 0) {
+        for (Index j = 0; j < group.count; ++j) rows[j] = right[first + j];
+        group.right = rows.data();
+      }
+      for (ThinPart part : product.parts) {
+        adapt(part, first);
+        // Passes of nearly equal height.
+        for (Index row = 0, height = 0; row < part.rows; row += height) {
+          height = kNextHeight[part.rows - row];
+          tiles[height - 1](group, part, row, ahead);
+        }
       }
     }
+  }
+
+  static constexpr auto kNextHeight = [] {
+    std::array<std::uint8_t, kMostThinRows + 1> heights{};
+    for (Index rows = 1; rows <= kMostThinRows; ++rows) {
+      heights[rows] = ceil_div(rows, ceil_div(rows, kThinRows));
+    }
+    return heights;
+  }();
+
+  static void dot(const ThinProduct& product) {
+    static constexpr Run kTiles[] = {DotTile<T, kHeight + 1, dot_columns(kHeight + 1)>::run...};
+    run(product, kTiles, [](ThinPart& part, Index first) { part.sums.data += first; });
   }
 
   static void mix(const ThinProduct& product) {
-    using Run = void (*)(const MixGroup&, Index, Index, Prefetcher&);
-    static constexpr Run kRuns[] = {MixTile<T, kHeight + 1, mix_vectors(kHeight + 1)>::run...};
-    const Index width = mix_vectors(next_height(product.rows)) * lanes();
-    Prefetcher ahead(product.upcoming, ceil_div(product.rows, kThinRows) *
-                                           ceil_div(product.right.length, width) *
-                                           ceil_div(product.right.count, kMixStepsPerPrefetch<T>));
-    std::array<float, kMostThinRows> ones{};
-    ones.fill(1);
-    const Index size = product.group;
-    for (Index first = 0; first < product.right.count; first += size) {
-      const Index count = std::min(size, product.right.count - first);
-      std::array<const std::byte*, kLargestMixGroup> right;
-      for (Index j = 0; j < count; ++j) right[j] = product.right[first + j];
-      const MixGroup group = {
-          product.left.from(0, first), product.sums, first > 0 ? ones.data() : product.carry,
-          product.right.length,        count,        right.data()};
-      for (Index row = 0, height = 0; row < product.rows; row += height) {
-        height = next_height(product.rows - row);
-        kRuns[height - 1](group, row, 0, ahead);
-      }
-    }
+    static constexpr Run kTiles[] = {MixTile<T, kHeight + 1, mix_vectors(kHeight + 1)>::run...};
+    run(product, kTiles, [](ThinPart& part, Index first) {
+      part.left.data += first;
+      if (first > 0) part.carry = kOnes.data();
+    });
   }
 };
 

@@ -25,6 +25,7 @@ struct F32Math {
   static HWY_INLINE V load_right(const float* right, Index lane) {
     return load(right + kStep * panel_width() + lane);
   }
+  static HWY_INLINE V mul(V left, V right) { return hn::Mul(left, right); }
   static HWY_INLINE V mul_add(V left, V right, V sum) { return hn::MulAdd(left, right, sum); }
   static HWY_INLINE V total(V sum) { return sum; }
 };
@@ -66,6 +67,9 @@ struct PairMath : F32Math {
 #endif
     return result;
   }
+  static HWY_INLINE hn::Vec<Sums> mul(V left, V right) {
+    return mul_add(left, right, hn::Zero(Sums()));
+  }
   static HWY_INLINE V total(hn::Vec<Sums> sum) {
     if constexpr (std::is_integral_v<Sum>) {
       return hn::ConvertTo(kFloats, sum);
@@ -88,7 +92,9 @@ HWY_INLINE void finish_vector(const Product& product, Index row, Index lane,
   if constexpr (Math::kLeftScales) value = hn::Mul(value, splat(product.left.scales[row]));
   float* sums = product.sums[row] + lane;
   if (product.carry != nullptr) value = hn::MulAdd(load(sums), load(product.carry + lane), value);
-  put(value, sums);
+  if (product.out.data == nullptr) return put(value, sums);
+  if (product.offsets != nullptr) value = hn::Add(value, load(product.offsets + lane));
+  put(value, product.out[row] + lane);
 }
 
 // Walks through the right operands that come next, at a pace of one for each product.
@@ -124,40 +130,62 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   template <std::size_t>
   using Sum = hn::Vec<typename Math::Sums>;
 
+  // The first step sets the sums. Zeroing them just after the last tile's stores would hold the
+  // multipliers up.
+  template <bool kFirst, std::size_t kOfRow>
   static HWY_INLINE void step_row(float left, V right_low, V right_high, Sum<0>& low,
                                   Sum<0>& high) {
     const V broadcast = splat(left);
-    low = Math::mul_add(broadcast, right_low, low);
-    high = Math::mul_add(broadcast, right_high, high);
+    low = pinned<2 * kOfRow>(kFirst ? Math::mul(broadcast, right_low)
+                                    : Math::mul_add(broadcast, right_low, low));
+    high = pinned<2 * kOfRow + 1>(kFirst ? Math::mul(broadcast, right_high)
+                                         : Math::mul_add(broadcast, right_high, high));
   }
 
-  template <int kStep>
+  template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(const float* left, Index stride, const float* right,
                               Sum<kRow>&... low, Sum<kRow>&... high) {
     const V right_low = Math::template load_right<kStep>(right, 0);
     const V right_high = Math::template load_right<kStep>(right, lanes());
-    (step_row(left[Index{kRow} * stride + kStep], right_low, right_high, low, high), ...);
+    (step_row<kFirst, kRow>(left[Index{kRow} * stride + kStep], right_low, right_high, low, high),
+     ...);
+  }
+
+  template <bool kPrefetch, bool kFirst = false>
+  static HWY_INLINE void two_steps(const float*& left, Index stride, const float*& right,
+                                   Lookahead& ahead, Sum<kRow>&... low, Sum<kRow>&... high) {
+    constexpr int kLines = Math::kRightRows * (HWY_MAX_BYTES == 64 ? 2 : 1);
+    step<0, kFirst>(left, stride, right, low..., high...);
+    step<1>(left, stride, right, low..., high...);
+    left += 2;
+    right += Math::kRightRows * panel_width();
+    // Short tiles come of few rows, where memory sets the speed.
+    if constexpr (kPrefetch && 3 * kRows <= Math::kRightRows * kTileRows) {
+      ahead.fetch_in_streams<kLines>();
+    } else if constexpr (kPrefetch) {
+      ahead.fetch_in_order<(kLines + 1) / 2>();
+    }
   }
 
   template <bool kPrefetch>
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
                              Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
-    constexpr int kLines = Math::kRightRows * (HWY_MAX_BYTES == 64 ? 2 : 1);  // in a pair of steps
     const Index stride = product.left.words.stride;
     const float* left = product.left.words[row];
     const float* right = Math::strip(product.right.words.data, lane);
-    for (const float* end = left + round_down(steps, 2); left != end; left += 2) {
-      step<0>(left, stride, right, low..., high...);
-      step<1>(left, stride, right, low..., high...);
-      right += Math::kRightRows * panel_width();
-      // Short tiles come of few rows, where memory sets the speed.
-      if constexpr (kPrefetch && 3 * kRows <= Math::kRightRows * kTileRows) {
-        ahead.fetch_in_streams<kLines>();
-      } else if constexpr (kPrefetch) {
-        ahead.fetch_in_order<(kLines + 1) / 2>();
-      }
+    // A tile with few registers is so short that its loop needs unrolling.
+    constexpr Index kTurn = kManyRegisters ? 2 : 4;
+    const auto turn = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
+      two_steps<kPrefetch, first>(left, stride, right, ahead, low..., high...);
+      if constexpr (kTurn == 4) two_steps<kPrefetch>(left, stride, right, ahead, low..., high...);
+    };
+    if (HWY_LIKELY(steps >= kTurn)) {
+      const float* const end = left + (steps & -kTurn);
+      turn(std::true_type());
+      while (left != end) turn(std::false_type());
     }
+    if (steps % kTurn >= 2) two_steps<false>(left, stride, right, ahead, low..., high...);
     if (steps % 2 != 0) step<0>(left, stride, right, low..., high...);
     ((finish_vector<Math>(product, row + kRow, lane, low),
       finish_vector<Math>(product, row + kRow, lane + lanes(), high)),
@@ -168,17 +196,24 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   template <bool kPrefetch>
   static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead,
                                Prefetcher& upcoming) {
-    const Product product = shared;  // copies, which the stores cannot alias
+    Product product = shared;                    // copies, which the stores cannot alias
+    if constexpr (!kPrefetch) product.out = {};  // known to be unused, which shortens the code
     Lookahead ahead = shared_ahead;
-    const auto zero = hn::Zero(typename Math::Sums());
+    const auto zero = hn::Neg(hn::Zero(typename Math::Sums()));
     for (Index row = rows.begin; row < rows.end; row += kRows) {
       upcoming.advance();
       for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-        if constexpr (kPrefetch) (prefetch(address_of(product.sums[row + kRow] + lane)), ...);
+        if constexpr (kPrefetch) {
+          if (product.carry != nullptr || product.out.data == nullptr)
+            (prefetch(address_of(product.sums[row + kRow] + lane)), ...);
+          // The caller's rows may not start on a cache line, so this takes their last element.
+          if (product.out.data != nullptr)
+            (prefetch(address_of(product.out[row + kRow] + lane + 2 * lanes() - 1)), ...);
+        }
         sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
       }
     }
-    shared_ahead = ahead;
+    if constexpr (kPrefetch) shared_ahead.at = ahead.at;
   }
 };
 
@@ -227,6 +262,7 @@ struct RowTile<Math, std::index_sequence<kSum...>> {
      ...);
   }
 
+  // A tile's first step multiplies, which is the same as adding to -0.
   static HWY_INLINE void sum(const Product& product, Index panel_words, Index lane,
                              Each<kSum>... sum) {
     const float* left = product.left.words.data;
@@ -237,14 +273,19 @@ struct RowTile<Math, std::index_sequence<kSum...>> {
       right += Math::kRightRows * panel_width();
     }
     if (product.depth % 2 != 0) step<0>(splat(*left), right, panel_words, sum...);
-    Product by_panel = product;
-    by_panel.sums.stride = panel_width();
-    (finish_vector<Math>(by_panel, kSum / 2, lane + kSum % 2 * lanes(), sum), ...);
+    (finish_vector<Math>(of_panel(product, kSum / 2), 0, lane + kSum % 2 * lanes(), sum), ...);
+  }
+
+  static HWY_INLINE Product of_panel(Product product, Index panel) {
+    product.sums.data += panel * panel_width();
+    if (product.out.data != nullptr) product.out.data += panel * panel_width();
+    if (product.offsets != nullptr) product.offsets += panel * panel_width();
+    return product;
   }
 
   static void run(const Product& product, Index panel_words) {
     for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-      sum(product, panel_words, lane, (void(kSum), hn::Zero(kFloats))...);
+      sum(product, panel_words, lane, (void(kSum), splat(-0.0F))...);
     }
   }
 };

@@ -205,7 +205,6 @@ HWY_INLINE void scale_row(const float* from, Index first, Index length, V factor
 // and written. Those two wait on memory and this one on the multipliers, so they overlap.
 inline void softmax_rows(const Rows& shared_x, const MutableRows& shared_out, const Matrix& work,
                          bool bypass_cache) {
-  constexpr float kLowest = std::numeric_limits<float>::lowest();
   constexpr Index kLag = kSoftmaxWorkRows / 2;  // hides the latency of a row's two reductions
   const Rows x = shared_x;
   const MutableRows out = shared_out;

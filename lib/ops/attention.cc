@@ -10,7 +10,7 @@ namespace {
 const Arithmetic& exact_arithmetic(const KernelSet& kernels, const AttentionProblem& problem) {
   const bool all_bf16 = problem.q.dtype == DType::bf16 && problem.k.dtype == DType::bf16 &&
                         problem.v.dtype == DType::bf16 && problem.out.dtype == DType::bf16;
-  return all_bf16 && kernels.bf16.multiply != nullptr ? kernels.bf16 : kernels.f32;
+  return all_bf16 && kernels.has_bf16() ? kernels.bf16 : kernels.f32;
 }
 
 const Arithmetic* fast_arithmetic(const KernelSet& kernels, const AttentionProblem& problem,

@@ -15,6 +15,8 @@ constexpr float kFastScoreError = 1.2e-3F;
 // Outside these norms, the values' squares leave the range of f32.
 constexpr float kFastLeastNorm = 1e-14F;
 
+Index most_panels(const AttentionPlan& plan) { return plan.most_panels() * plan.most_heads(); }
+
 Index longest_words(const AttentionSetup& setup, Index depth) {
   return std::max(setup.exact.right.words(depth),
                   setup.fast != nullptr ? setup.fast->right.words(depth) : 0);
@@ -45,16 +47,17 @@ AttentionLoop::AttentionLoop(Arena& arena, const AttentionSetup& setup)
       width_(kernels_.panel_width),
       block_(arena, setup),
       options_(arena, setup),
-      panels_(arena.take<Panel>(setup.plan.most_panels()), std::size_t{0}),
+      heads_(arena.take<AttentionTask>(setup.plan.most_heads())),
+      panels_(arena.take<Panel>(most_panels(setup.plan)), std::size_t{0}),
       panel_bytes_(bytes_for<PanelStorage>(setup)),
-      panel_storage_(arena.take<std::byte>(setup.plan.most_panels() * panel_bytes_)) {
+      panel_storage_(arena.take<std::byte>(most_panels(setup.plan) * panel_bytes_)) {
   const Index keys = setup.plan.longest_block();
-  scores_ = arena.take<float>(width_ * round_up(keys, width_));
+  const Index thin_rows = setup.plan.most_heads() * setup.plan.most_thin_rows();
+  scores_ = take_matrix(arena, std::max(width_, thin_rows), keys, width_).data;
   weights_ = {{arena.take<float>(width_ * longest_words(setup, keys)), width_},
               arena.take<float>(width_)};
-  finished_.stride = scratch_stride(problem_.v_dim(), width_);
-  finished_.data = arena.take<float>(width_ * finished_.stride);
-  ones_ = arena.take<float>(width_);
+  finished_ = take_matrix(arena, width_, problem_.v_dim(), width_);
+  thin_parts_ = arena.take<ThinPart>(most_panels(setup.plan));
   factors_ = arena.take<float>(width_);
   input_rows_ = arena.take<const std::byte*>(width_);
   output_rows_ = arena.take<std::byte*>(width_);
@@ -63,24 +66,36 @@ AttentionLoop::AttentionLoop(Arena& arena, const AttentionSetup& setup)
 
 void AttentionLoop::run(const AttentionTask& task, const AttentionTask& following,
                         const Partials& partials) {
-  task_ = task;
   following_ = following;
-  panels_ = {panels_.data(), static_cast<std::size_t>(ceil_div(task.rows.size(), width_))};
-  std::fill_n(ones_, width_, 1.0F);
+  if (sum_over_keys(task, false, partials)) return;
   // A hidden key's weight is 0, but 0 times NaN or infinity is NaN. That is rare, so the values are
   // screened only on a second go.
-  if (!sum_over_keys(false, partials)) sum_over_keys(true, partials);
+  for (Index head = 0; head < task.kv_heads; ++head) {
+    sum_over_keys(task.one_head(head, problem_.group()), true, partials);
+  }
 }
 
-void AttentionLoop::start(Panel& panel, Index index) const {
-  Arena arena(panel_storage_ + index * panel_bytes_);
+void AttentionLoop::start(const AttentionTask& task) {
+  task_ = task;
+  panels_ = panels_.first(0);
+  wide_panels_ = 0;
+  for (Index i = 0; i < task.kv_heads; ++i) {
+    const AttentionTask& head = *std::construct_at(heads_ + i, task.one_head(i, problem_.group()));
+    for (Index row = task.rows.begin; row < task.rows.end; row += width_) start_panel(head, row);
+  }
+}
+
+void AttentionLoop::start_panel(const AttentionTask& head, Index first_row) {
+  Arena arena(panel_storage_ + std::ssize(panels_) * panel_bytes_);
   const PanelStorage storage(arena, setup_);
   const auto lane_values = [&](Index which) { return storage.lane_values + which * width_; };
-  std::construct_at(&panel);
-  const Index first = task_.rows.begin + index * width_;
-  panel.rows = intersection({first, first + width_}, task_.rows);
-  panel.keys = keys_of(problem_, task_.sequence, panel.rows);
-  panel.wide = first < task_.blocking.wide_rows;
+  panels_ = {panels_.data(), panels_.size() + 1};
+  Panel& panel = *std::construct_at(&panels_.back());
+  panel.task = &head;
+  panel.rows = intersection({first_row, first_row + width_}, head.rows);
+  panel.keys = keys_of(problem_, head.sequence, panel.rows);
+  panel.wide = first_row < head.blocking.wide_rows;
+  if (panel.wide) ++wide_panels_;
   const auto stride_for = [&](Index length) {
     return panel.wide ? width_ : round_up(length, width_);
   };
@@ -89,19 +104,19 @@ void AttentionLoop::start(Panel& panel, Index index) const {
   panel.sums = {storage.sums, stride_for(problem_.v_dim())};
   panel.running = {lane_values(2), lane_values(3), lane_values(4)};
 
-  constexpr float kLowest = std::numeric_limits<float>::lowest();
   std::fill_n(panel.running.max, width_, kLowest);
   std::fill_n(panel.running.sum, width_, 0.0F);
-  if (problem_.sinks.empty() || task_.split > 0) return;
-  for_each_row(problem_, task_, panel.rows, [&](Index i, Index head, Index /*query*/) {
-    panel.running.max[i] = std::max(kLowest, problem_.sinks[head]);
-    panel.running.sum[i] = std::exp(problem_.sinks[head] - panel.running.max[i]);
+  if (problem_.sinks.empty() || head.split > 0) return;
+  for_each_row(problem_, head, panel.rows, [&](Index i, Index query_head, Index /*query*/) {
+    panel.running.max[i] = std::max(kLowest, problem_.sinks[query_head]);
+    panel.running.sum[i] = std::exp(problem_.sinks[query_head] - panel.running.max[i]);
   });
 }
 
 // Returns false if a hidden value may have spoilt the result.
-bool AttentionLoop::sum_over_keys(bool screen, const Partials& partials) {
-  for (Index i = 0; i < std::ssize(panels_); ++i) start(panels_[i], i);
+bool AttentionLoop::sum_over_keys(const AttentionTask& task, bool screen,
+                                  const Partials& partials) {
+  start(task);
   const bool may_be_spoilt = !screen && (problem_.mask || problem_.windowed());
   const Range blocks = task_.blocks();
   for (Index block = blocks.begin; block < blocks.end; ++block) {
@@ -111,10 +126,13 @@ bool AttentionLoop::sum_over_keys(bool screen, const Partials& partials) {
         last ? block_.upcoming(following_, following_.needed_keys(following_.blocks().begin))
              : block_.upcoming(task_, task_.needed_keys(block + 1));
     for (Index i = 0; i < std::ssize(panels_); ++i) {
-      attend(panels_[i], block, upcoming_for(i, block, keys), screen);
+      Panel& panel = panels_[i];
+      if (i < wide_panels_) attend_wide(panel, block, upcoming_for(i, block, keys));
+      if (i == wide_panels_) attend_thin(panels_.subspan(i), keys);
+      if (screen) add_visible_spoilt_values(panel);
       if (!last) continue;
-      if (may_be_spoilt && !came_out_finite(panels_[i])) return false;
-      finish(panels_[i], partials);
+      if (may_be_spoilt && !came_out_finite(panel)) return false;
+      finish(panel, partials);
     }
   }
   return true;
@@ -123,8 +141,7 @@ bool AttentionLoop::sum_over_keys(bool screen, const Partials& partials) {
 // A panel's share of the next block's keys, and the queries and outputs that are about to be
 // touched.
 Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& keys) {
-  const Upcoming share = keys.share(panel, std::ssize(panels_));
-  if (!panels_[panel].wide) return keys;
+  const Upcoming share = keys.share(panel, wide_panels_);
   if (problem_.dim() > kLongestPrefetchedRow) return {};
   Upcoming all = {upcoming_rows_, 0, share.bytes};
   const auto add = [&](const AttentionTask& task, Range rows, const View& view) {
@@ -141,19 +158,6 @@ Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& k
   std::copy_n(share.rows, share.count, upcoming_rows_ + all.count);
   all.count += share.count;
   return all;
-}
-
-void AttentionLoop::attend(Panel& panel, Index block, const Upcoming& upcoming, bool screen) {
-  const Visibility visibility = options_.visibility(task_, panel.rows, panel.keys, block_.range());
-  if (visibility.keys.empty()) return;
-  if (panel.wide) {
-    const bool all_open = visibility.open == task_.whole_block(block);
-    attend_wide(panel, arithmetic_for(panel, all_open), visibility, upcoming);
-  } else {
-    attend_thin(panel, visibility, upcoming);
-  }
-  panel.has_sums = true;
-  if (screen) add_visible_spoilt_values(panel, visibility.keys);
 }
 
 // A block's values share their scales, so the fast arithmetic is only for blocks with no hidden
@@ -177,13 +181,17 @@ const Arithmetic& AttentionLoop::arithmetic_for(Panel& panel, bool whole_block_i
 void AttentionLoop::pack_queries(Panel& panel) {
   if (panel.has_queries) return;
   const Format& format = panel.wide ? setup_.exact.right : kernels_.f32.left;
-  format.pack(query_rows(problem_, task_, panel.rows, problem_.q, input_rows_), Depth::along_rows,
-              problem_.scale, panel.queries, block_.work());
+  format.pack(query_rows(problem_, *panel.task, panel.rows, problem_.q, input_rows_),
+              Depth::along_rows, problem_.scale, panel.queries, block_.work());
   panel.has_queries = true;
 }
 
-void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
-                                const Visibility& visibility, const Upcoming& upcoming) {
+void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming& upcoming) {
+  panel.visibility = options_.visibility(task_, panel.rows, panel.keys, block_.range());
+  const Visibility& visibility = panel.visibility;
+  if (visibility.keys.empty()) return;
+  const Arithmetic& arithmetic =
+      arithmetic_for(panel, visibility.open == task_.whole_block(block_number));
   const bool exact = &arithmetic == &setup_.exact;
   if (exact) pack_queries(panel);
   const Operand& queries = exact ? panel.queries : panel.fast_queries;
@@ -203,7 +211,11 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
          .rows = keys.size(),
          .depth = depth.size(),
          .sums = scores,
-         .carry = part > 0 ? ones_ : nullptr,
+         .carry = part > 0 ? kOnes.data() : nullptr,
+         .next_right = parts > 1 && exact
+                           ? (part + 1 < parts ? queries.words[depth.end]
+                                               : queries.words.data + panel_bytes_ / 4)
+                           : nullptr,
          .upcoming = upcoming.share(part, 2 * parts)});
   }
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
@@ -222,37 +234,66 @@ void AttentionLoop::attend_wide(Panel& panel, const Arithmetic& arithmetic,
        .depth = keys.size(),
        .sums = panel.sums,
        .carry = panel.has_sums ? panel.running.carry : nullptr,
+
        .upcoming = upcoming.share(1, 2)});
+  panel.has_sums = true;
 }
 
-void AttentionLoop::attend_thin(Panel& panel, const Visibility& visibility,
-                                const Upcoming& upcoming) {
-  pack_queries(panel);
-  const Range keys = visibility.keys;
-  const ThinBlock block = block_.thin(keys, upcoming);
-  const Matrix scores = {scores_, round_up(keys.size(), width_)};
-  const Index rows = panel.rows.size();
+// Neighbours that need the same keys go together, so that those are read once.
+void AttentionLoop::attend_thin(std::span<Panel> panels, const Upcoming& next_block) {
+  for (Panel& panel : panels) {
+    panel.visibility = options_.visibility(*panel.task, panel.rows, panel.keys, block_.range());
+  }
+  while (!panels.empty()) {
+    const Range keys = panels.front().visibility.keys;
+    const auto differs = [&](const Panel& panel) { return panel.visibility.keys != keys; };
+    const std::size_t count = std::ranges::find_if(panels, differs) - panels.begin();
+    if (!keys.empty()) sum_thin(panels.first(count), next_block);
+    panels = panels.subspan(count);
+  }
+}
 
-  const bool reads_first = &panel == panels_.data();
+void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block) {
+  const Range keys = panels.front().visibility.keys;
 
-  kernels_.dot_rows({.left = panel.queries.words,
-                     .rows = rows,
-                     .right = block.keys,
-                     .sums = scores,
-                     .upcoming = reads_first ? block.during_keys : Upcoming()});
-  options_.apply(task_, {scores, panel.rows, keys, false}, visibility.open);
-  kernels_.weigh_rows({scores.rows(rows, keys.size()), scores, panel.running});
-  kernels_.mix_rows({.left = scores,
-                     .rows = rows,
-                     .right = block.values,
-                     .sums = panel.sums,
-                     .carry = panel.has_sums ? panel.running.carry : nullptr,
-                     .upcoming = reads_first ? block.during_values : Upcoming(),
-                     .group = thin_value_group(problem_.v.dtype)});
+  const AttentionTask* first_head = panels.front().task;
+  ThinBlock block = block_.thin({first_head - heads_, panels.back().task - heads_ + 1}, keys,
+                                task_.blocking.thin_rows, next_block);
+  const std::span parts(thin_parts_, panels.size());
+  block.keys.parts = block.values.parts = parts;
+
+  Matrix next_scores = {scores_, scratch_stride(keys.size(), width_)};
+  for (std::size_t i = 0; i < panels.size(); ++i) {
+    Panel& panel = panels[i];
+    pack_queries(panel);
+    parts[i] = {.left = panel.queries.words,
+                .rows = panel.rows.size(),
+                .skip = (panel.task - first_head) * bytes_between_heads(problem_.k),
+                .length = problem_.dim(),
+                .sums = next_scores};
+    next_scores = next_scores.from(panel.rows.size(), 0);
+  }
+  kernels_.dot_rows(block.keys);
+
+  for (std::size_t i = 0; i < panels.size(); ++i) {
+    Panel& panel = panels[i];
+    const Matrix scores = parts[i].sums;
+    options_.apply(*panel.task, {scores, panel.rows, keys, false}, panel.visibility.open);
+    kernels_.weigh_rows({scores.rows(panel.rows.size(), keys.size()), scores, panel.running});
+    parts[i] = {.left = scores,
+                .rows = panel.rows.size(),
+                .skip = (panel.task - first_head) * bytes_between_heads(problem_.v),
+                .length = problem_.v_dim(),
+                .sums = panel.sums,
+                .carry = panel.has_sums ? panel.running.carry : nullptr};
+    panel.has_sums = true;
+  }
+  kernels_.mix_rows(block.values);
 }
 
 // Screening took these out for every row; the rows that see them get them back.
-void AttentionLoop::add_visible_spoilt_values(const Panel& panel, Range keys) const {
+void AttentionLoop::add_visible_spoilt_values(const Panel& panel) const {
+  const Range keys = panel.visibility.keys;
   constexpr float kHidden = -std::numeric_limits<float>::infinity();
   for (Index key = keys.begin; key < keys.end; ++key) {
     if (!block_.spoilt(key)) continue;
@@ -280,6 +321,7 @@ bool AttentionLoop::came_out_finite(const Panel& panel) const {
 }
 
 void AttentionLoop::finish(const Panel& panel, const Partials& partials) const {
+  const AttentionTask& task = *panel.task;
   const Index rows = panel.rows.size();
   const Index v_dim = problem_.v_dim();
   const Matrix sums = panel.has_sums && !panel.wide ? panel.sums : finished_;
@@ -292,9 +334,9 @@ void AttentionLoop::finish(const Panel& panel, const Partials& partials) const {
     return Denominator{panel.running.max[i], panel.running.sum[i]};
   };
 
-  if (const Index splits = task_.blocking.splits; splits > 1) {
+  if (const Index splits = task.blocking.splits; splits > 1) {
     for (Index i = 0; i < rows; ++i) {
-      const Index partial = task_.first_partial + (panel.rows.begin + i) * splits + task_.split;
+      const Index partial = task.first_partial + (panel.rows.begin + i) * splits + task.split;
       std::copy_n(sums[i], v_dim, partials.values[partial]);
       partials.denominators[partial] = denominator(i);
     }
@@ -302,10 +344,10 @@ void AttentionLoop::finish(const Panel& panel, const Partials& partials) const {
   }
   for (Index i = 0; i < rows; ++i) factors_[i] = denominator(i).reciprocal();
   kernels_.store(sums, {.row_factors = factors_},
-                 query_rows(problem_, task_, panel.rows, problem_.out, output_rows_));
+                 query_rows(problem_, task, panel.rows, problem_.out, output_rows_));
   if (!problem_.lse) return;
-  for_each_row(problem_, task_, panel.rows, [&](Index i, Index head, Index query) {
-    store_lse(problem_, task_, head, query, denominator(i));
+  for_each_row(problem_, task, panel.rows, [&](Index i, Index head, Index query) {
+    store_lse(problem_, task, head, query, denominator(i));
   });
 }
 

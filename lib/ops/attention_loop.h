@@ -30,8 +30,10 @@ class AttentionLoop {
 
  private:
   struct Panel {
+    const AttentionTask* task = nullptr;  // of one head
     Range rows;
     KeyRanges keys;
+    Visibility visibility;  // in the current block
     bool wide = false;
     bool has_sums = false;
     Operand queries;  // each is packed on first use
@@ -50,16 +52,16 @@ class AttentionLoop {
     float* lane_values;
   };
 
-  void start(Panel& panel, Index index) const;
-  bool sum_over_keys(bool screen, const Partials& partials);
+  void start(const AttentionTask& task);
+  void start_panel(const AttentionTask& head, Index first_row);
+  bool sum_over_keys(const AttentionTask& task, bool screen, const Partials& partials);
   Upcoming upcoming_for(Index panel, Index block, const Upcoming& keys);
-  void attend(Panel& panel, Index block, const Upcoming& upcoming, bool screen);
+  void attend_wide(Panel& panel, Index block, const Upcoming& upcoming);
+  void attend_thin(std::span<Panel> panels, const Upcoming& next_block);
   const Arithmetic& arithmetic_for(Panel& panel, bool whole_block_is_open);
   void pack_queries(Panel& panel);
-  void attend_wide(Panel& panel, const Arithmetic& arithmetic, const Visibility& visibility,
-                   const Upcoming& upcoming);
-  void attend_thin(Panel& panel, const Visibility& visibility, const Upcoming& upcoming);
-  void add_visible_spoilt_values(const Panel& panel, Range keys) const;
+  void sum_thin(std::span<Panel> panels, const Upcoming& next_block);
+  void add_visible_spoilt_values(const Panel& panel) const;
   bool came_out_finite(const Panel& panel) const;
   void finish(const Panel& panel, const Partials& partials) const;
 
@@ -71,13 +73,15 @@ class AttentionLoop {
   ScoreOptions options_;
   AttentionTask task_;
   AttentionTask following_;
-  std::span<Panel> panels_;
+  AttentionTask* heads_;
+  std::span<Panel> panels_;  // wide ones first
+  Index wide_panels_ = 0;
   Index panel_bytes_;
   std::byte* panel_storage_;
   float* scores_;
   Operand weights_;  // the scores again, packed, where the arithmetic is not f32
   Matrix finished_;  // one panel's sums as [row][v_dim]
-  float* ones_;
+  ThinPart* thin_parts_;
   float* factors_;
   const std::byte** input_rows_;
   std::byte** output_rows_;

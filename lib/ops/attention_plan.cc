@@ -3,6 +3,19 @@
 #include <algorithm>
 
 namespace attnkit {
+namespace {
+
+Index bytes_between_adjacent_heads(const AttentionProblem& problem) {
+  Index bytes = 0;
+  for (const View* view : {&problem.k, &problem.v}) {
+    const Dims& strides = view->strides;
+    if (strides[3] != 1 || strides[1] <= 0 || strides[1] >= strides[2]) return 0;
+    bytes = std::max(bytes, strides[1] * size_of(view->dtype));
+  }
+  return bytes;
+}
+
+}  // namespace
 
 KeyRanges keys_of(const AttentionProblem& problem, const Sequence& sequence, Range rows) {
   if (rows.empty()) return {};
@@ -37,18 +50,31 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     tallest = std::max(tallest, panels);
     longest_block_ =
         std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kDepthUnit)));
+    most_thin_rows_ = std::max(most_thin_rows_, blocking.thin_rows);
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
   }
   workers_ = workers_for(work, machine.threads);
   most_panels_ = std::min(tallest, most_panels_per_task(load, workers_, machine));
 
+  number_tasks();
+  if (most_thin_rows_ == 0) return;
+  most_heads_ =
+      heads_per_task({schedule().tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
+                      thin_value_group(most_thin_rows_, problem.v.dtype)},
+                     workers_, machine);
+  if (most_heads_ > 1) number_tasks();
+}
+
+void AttentionPlan::number_tasks() {
   starts_[0] = {};
-  for (Index b = 0; b < problem.batch(); ++b) {
-    const SequenceShape shape = shape_of(problem.sequence(b));
-    const Index splits = block_sequence(shape, panel_width_).splits;
+  for (Index b = 0; b < problem_.batch(); ++b) {
+    const SequenceShape shape = shape_of(problem_.sequence(b));
+    const SequenceBlocking blocking = block_sequence(shape, panel_width_);
+    const Index splits = blocking.splits;
+    const Index head_blocks = ceil_div(shape.kv_heads, heads_together(blocking));
     const Index row_blocks = ceil_div(shape.rows(), most_panels_ * panel_width_);
     starts_[b + 1] = {
-        starts_[b].task + shape.kv_heads * splits * row_blocks,
+        starts_[b].task + head_blocks * splits * row_blocks,
         starts_[b].partial + (splits > 1 ? shape.kv_heads * splits * shape.rows() : 0)};
   }
 }
@@ -71,13 +97,15 @@ AttentionTask AttentionPlan::task(Index index) const {
   const Start* after =
       std::ranges::upper_bound(starts_, starts_ + problem_.batch() + 1, index, {}, &Start::task);
   const Index batch = after - starts_ - 1;
-  const Index kv_heads = problem_.kv_heads();
-  const Index splits = head(batch, 0).blocking.splits;
-  const Index row_blocks = (after->task - starts_[batch].task) / (splits * kv_heads);
+  const SequenceBlocking blocking = head(batch, 0).blocking;
+  const Index together = heads_together(blocking);
+  const Index head_blocks = ceil_div(problem_.kv_heads(), together);
+  const Index row_blocks = (after->task - starts_[batch].task) / (blocking.splits * head_blocks);
   index -= starts_[batch].task;
   // The heads of one split are neighbours, as their keys often are in memory.
-  AttentionTask task = head(batch, index / row_blocks % kv_heads);
-  const SequenceBlocking& blocking = task.blocking;
+  const Range heads = piece(index / row_blocks % head_blocks, together, problem_.kv_heads());
+  AttentionTask task = head(batch, heads.begin);
+  task.kv_heads = heads.size();
 
   // Later rows go first: under a causal mask they have the most keys, so short tasks come last.
   const Index block = row_blocks - 1 - index % row_blocks;
@@ -89,7 +117,7 @@ AttentionTask AttentionPlan::task(Index index) const {
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;
   if (blocking.splits > 1) {
-    task.split = index / (row_blocks * kv_heads);
+    task.split = index / (row_blocks * head_blocks);
     task.keys = intersection(task.keys, piece(blocking.first_split + task.split,
                                               blocking.split_keys, task.sequence.kv_len));
   }

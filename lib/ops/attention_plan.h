@@ -8,18 +8,27 @@
 namespace attnkit {
 
 // Some rows of one KV head of one sequence, against some of its keys. Row r is query r / group of
-// the group's head r % group.
+// the group's head r % group. A task with no wide rows may do the same for the next few KV heads.
 struct AttentionTask {
   Index batch = 0;
   Sequence sequence;
   SequenceBlocking blocking;
   Index kv_head = 0;
+  Index kv_heads = 1;
   Range rows;
   Range keys;
   // If the keys are split, the partial result of row r in split s has the number
   // first_partial + r * blocking.splits + s.
   Index split = 0;
   Index first_partial = 0;
+
+  AttentionTask one_head(Index index, Index group) const {
+    AttentionTask task = *this;
+    task.kv_head += index;
+    task.kv_heads = 1;
+    task.first_partial += index * blocking.splits * sequence.q_len * group;
+    return task;
+  }
 
   // Blocks lie at multiples of their size, wherever the task's keys begin. There is always one.
   Range blocks() const {
@@ -59,17 +68,25 @@ class AttentionPlan {
   Index partials() const { return starts_[problem_.batch()].partial; }
   // The most that any one task needs.
   Index most_panels() const { return most_panels_; }
+  Index most_heads() const { return most_heads_; }
+  Index most_thin_rows() const { return most_thin_rows_; }  // of one head
   Index longest_block() const { return longest_block_; }
   bool any_wide() const { return any_wide_; }
 
  private:
   SequenceShape shape_of(const Sequence& sequence) const;
+  Index heads_together(const SequenceBlocking& blocking) const {
+    return blocking.wide_rows == 0 ? most_heads_ : 1;
+  }
+  void number_tasks();
 
   const AttentionProblem& problem_;
   Index panel_width_;
   Start* starts_;
   int workers_ = 1;
   Index most_panels_ = 1;
+  Index most_heads_ = 1;
+  Index most_thin_rows_ = 0;
   Index longest_block_ = 0;
   bool any_wide_ = false;
 };

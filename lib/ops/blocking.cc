@@ -16,8 +16,13 @@ constexpr Index kTasksPerWorker = 4;
 // A GEMM task's columns. With few rows there are more, for longer streams from memory.
 constexpr Index kMostColumns = 1024;
 constexpr Index kThinSums = 16384;
+constexpr Index kMostUnpackedRows = 1152;
+constexpr Index kThinMixDepth = 2048;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
 constexpr Index kOperandCost = 8;
+constexpr Index kMostHeads = 32;
+// Up to here, packing keys and values would cost more than wide panels gain.
+constexpr Index kMostThinQueries = 28;
 
 double product_of(Index a, Index b, Index c = 1) {
   return static_cast<double>(a) * static_cast<double>(b) * static_cast<double>(c);
@@ -26,6 +31,15 @@ double product_of(Index a, Index b, Index c = 1) {
 // The size of `blocks` nearly equal pieces of `total`, in whole units.
 Index even_size(Index total, Index blocks, Index unit) {
   return round_up(ceil_div(total, blocks), unit);
+}
+
+// Up to here, packing the right operand would cost more than the tiles gain.
+Index most_thin_rows(const GemmShape& shape, bool from_memory) {
+  if (shape.right == RightLayout::across) return shape.in_bf16 || from_memory ? 16 : kMostThinRows;
+  if (shape.right != RightLayout::along) return 0;
+  // Short dot products spend their time on summing lanes.
+  return shape.in_bf16 ? kThinRowsOnePass
+                       : std::clamp(shape.k / 16, kThinRowsOnePass, kMostThinRows);
 }
 
 }  // namespace
@@ -40,6 +54,11 @@ Index scratch_stride(Index length, Index panel_width) {
   return stride % 256 == 0 ? stride + std::max<Index>(panel_width, 16) : stride;
 }
 
+Matrix take_matrix(Arena& arena, Index rows, Index length, Index panel_width) {
+  const Index stride = scratch_stride(length, panel_width);
+  return {arena.take<float>(rows * stride), stride};
+}
+
 int workers_for(double work, int threads) {
   return static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(threads)));
 }
@@ -49,14 +68,17 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       product_of(shape.batch, shape.n) *
       (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
   const int workers = workers_for(work, machine.threads);
-  GemmPlan plan{.thin = shape.m <= shape.thin_rows};
-  plan.from_memory = product_of(shape.n, shape.k) > 1 << 20;
+  GemmPlan plan{.from_memory = product_of(shape.n, shape.k) > 1 << 20, .depth_block = kDepthBlock};
+  plan.thin = shape.m <= most_thin_rows(shape, plan.from_memory);
+  if (plan.thin)
+    plan.depth_block =
+        shape.right == RightLayout::along ? kMostDotParts * thin_dot_depth(shape.m) : kThinMixDepth;
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet.
   const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
-  const Index most_rows = shape.packed ? l2_rows : 4 * l2_rows;
-  const Index most_columns = shape.m <= kThinRowsAcross ? kThinSums / shape.m : kMostColumns;
+  const Index most_rows = shape.right == RightLayout::packed ? l2_rows : kMostUnpackedRows;
+  const Index most_columns = std::max(kThinSums / shape.m, plan.thin ? 0 : kMostColumns);
   const Index least_row_blocks = ceil_div(shape.m, most_rows);
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
@@ -79,6 +101,8 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       best_time = time;
     }
   }
+  const Index slices = ceil_div(best.rows, l2_rows);
+  best.slice_rows = slices == 1 ? best.rows : even_size(best.rows, slices, machine.tile_rows);
   return best;
 }
 
@@ -110,11 +134,15 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
   if (shape.q_len < shape.kv_len) {
     const Index last_panel = rows % panel_width;
     if (4 * last_panel <= 3 * std::min<Index>(panel_width, 16)) blocking.wide_rows -= last_panel;
-    if (rows <= kMostThinRows) blocking.wide_rows = 0;
+    if (rows <= kMostThinQueries) blocking.wide_rows = 0;
   }
+  blocking.thin_rows = rows - blocking.wide_rows;
   blocking.fast_pays = blocking.wide_rows >= 48 && shape.kv_len >= 32;
-  // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
-  blocking.key_block = shape.dim + shape.v_dim <= 512 && !shape.short_blocks ? 256 : 128;
+  // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2,
+  // which is larger where vectors are.
+  const Index in_l2 = 3072 * panel_width / std::max<Index>(shape.dim + shape.v_dim, 1);
+  blocking.key_block =
+      std::clamp<Index>(round_down(in_l2, kDepthUnit), 96, shape.short_blocks ? 128 : 256);
   // Thin products want long streams, where there are keys enough to share out.
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
@@ -140,16 +168,29 @@ double attention_work(const SequenceShape& shape) {
 }
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine) {
-  // Queries and sums take half of L2, but there must be enough rows to pay for packing the keys.
-  const Index in_l2 = machine.caches.l2 / 2 / (4 * std::max<Index>(load.dim + load.v_dim, 1));
-  const Index coarser = load.fast ? 2 : 1;
-  const Index most = coarser * std::clamp<Index>(in_l2, 512, 1024) / machine.panel_width;
+  // Many rows spread the cost of packing the keys. Where rows see different keys there is less to
+  // gain, so queries and sums keep to half of L2 if they can.
+  const Index elements = std::max<Index>(load.dim + load.v_dim, 1);
+  const Index rows =
+      load.uneven ? std::clamp<Index>(machine.caches.l2 / 8 / elements, 512, 1024) : 1024;
+  const Index coarser = load.fast || (!load.uneven && elements >= 512) ? 2 : 1;
+  const Index most = (load.fast ? 2 : 1) * rows / machine.panel_width;
   if (workers == 1) return most;
   const Index finer = load.uneven ? 2 : 1;
   const Index least =
       std::clamp<Index>(load.panels / workers, 1, ceil_div(64 / finer, machine.panel_width));
   return std::clamp<Index>(coarser * load.panels / (finer * kTasksPerWorker * workers), least,
                            most);
+}
+
+// Reading one head's part of each token wastes most of what the hardware prefetches, so a task
+// takes as many heads as leave a group of tokens, and the next, well inside L2.
+Index heads_per_task(const ThinLoad& load, int workers, const Machine& machine) {
+  if (load.head_bytes == 0) return 1;
+  const Index in_l2 = machine.caches.l2 / 4 / load.value_group / load.head_bytes;
+  const Index spare = workers > 1 ? load.tasks / (2 * Index{workers}) : load.kv_heads;
+  const Index most = std::clamp<Index>(std::min(in_l2, spare), 1, kMostHeads);
+  return even_size(load.kv_heads, ceil_div(load.kv_heads, most), 1);
 }
 
 }  // namespace attnkit

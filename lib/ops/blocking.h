@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/backend.h"
+#include "core/buffer.h"
 #include "core/executor.h"
 #include "core/index.h"
 #include "core/kernel_set.h"
@@ -31,17 +32,21 @@ constexpr bool strides_alias(Index bytes) { return bytes % 2048 == 0; }
 // A row stride for scratch, in floats: whole panels, and never one at which a tile's rows would
 // compete for the same cache sets.
 Index scratch_stride(Index length, Index panel_width);
+Matrix take_matrix(Arena& arena, Index rows, Index length, Index panel_width);
 
 // The threads worth waking for `work`, in floating-point operations or the time that as many take.
 int workers_for(double work, int threads);
+
+// Whether a right operand's depth runs along its rows or across them, if it has rows at all.
+enum class RightLayout : std::uint8_t { packed, along, across, scattered };
 
 struct GemmShape {
   Index batch = 1;
   Index m = 0;
   Index n = 0;
   Index k = 0;
-  bool packed = false;  // the right operand is
-  Index thin_rows = 0;  // the most for which the right operand's layout suits a thin product
+  RightLayout right = RightLayout::packed;
+  bool in_bf16 = false;  // the tiles would multiply in bf16, which thin products cannot
 };
 
 struct GemmPlan {
@@ -50,21 +55,24 @@ struct GemmPlan {
   bool from_memory = false;  // an unpacked right operand is taken to be too big for the caches
   Index rows = 0;            // of one task
   Index columns = 0;
+  Index slice_rows = 0;  // of those rows, as many as stay in L2
+  Index depth_block = 0;
   Index row_blocks = 0;
   Index column_blocks = 0;
 };
 
-inline constexpr Index kThinRowsAlong = 4;
-inline constexpr Index kThinRowsAcross = 16;
-inline constexpr Index kThinDepthBlock = 2048;
+// With so few rows, arithmetic is nothing beside memory, which is best left to the hardware.
+inline constexpr Index kMemoryBoundRows = 2;
+// A thin product of more rows may go over its right operand several times.
+inline constexpr Index kThinRowsOnePass = 4;
+// Then its left rows must stay in L1, so it takes its depth in shorter parts.
+constexpr Index thin_dot_depth(Index rows) { return rows <= kThinRowsOnePass ? 2048 : 768; }
+inline constexpr Index kMostDotParts = 4;
 // Rows of a right operand that a thin product reads side by side, when each is a stream from
 // memory.
 inline constexpr Index kThinStreams = 8;
 // An unpacked right operand is packed this many columns at a time.
-inline constexpr Index kPackedColumns = 128;
-
-// With this many left rows, the hardware's own prefetching along a right row is enough.
-inline constexpr Index kRowsThatHideMemory = 64;
+constexpr Index packed_columns(bool from_memory) { return from_memory ? 128 : 64; }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 
@@ -99,7 +107,8 @@ struct SequenceShape {
 
 // How a sequence's sums are ordered.
 struct SequenceBlocking {
-  Index wide_rows = 0;  // these run with queries across the lanes, and the rest as thin products
+  Index wide_rows = 0;  // these run with queries across the lanes
+  Index thin_rows = 0;  // and these, the rest, as thin products
   Index key_block = 0;
   Index split_keys = 0;  // keys are split over tasks at multiples of this
   Index first_split = 0;
@@ -113,12 +122,17 @@ inline constexpr Range kFastDims = {32, 4097};
 // Longer rows are streams that the hardware prefetches well by itself.
 inline constexpr Index kLongestPrefetchedRow = 255;
 
-// Values that a thin panel takes together: few, so that memory is read nearly in order. It goes by
-// the caller's type, so that a widened copy is summed in the same order.
-constexpr Index thin_value_group(DType type) { return 64 / size_of(type); }
+// The keys and the values that thin panels take together: few, so that memory is read nearly in
+// order. `type` is the caller's, so that a widened copy is summed in the same order.
+constexpr Index thin_key_group(Index rows) { return rows <= kMemoryBoundRows ? 8 : kDotGroup; }
+constexpr Index thin_value_group(Index rows, DType type) {
+  return rows <= kMemoryBoundRows ? 8 : 64 / size_of(type);
+}
 
-// How many rows a thin product prefetches ahead of itself: few enough that they stay in L1.
-constexpr Index thin_lead(Index row_bytes) { return 3072 / std::max(row_bytes, kCacheLine) + 4; }
+// How many rows a thin product prefetches ahead of itself. More would crowd the L1 cache.
+constexpr Index thin_lead(Index row_bytes, Index group) {
+  return round_up(std::max(3072 / std::max(row_bytes, kCacheLine), group * 3 / 4), kStreams);
+}
 
 SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width);
 
@@ -133,5 +147,15 @@ struct AttentionLoad {
 };
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine);
+
+struct ThinLoad {
+  Index tasks = 0;  // with one KV head each
+  Index kv_heads = 0;
+  Index head_bytes = 0;  // from one head to the next; 0 unless a token's heads lie side by side
+  Index value_group = 0;
+};
+
+// For sequences that have no wide rows.
+Index heads_per_task(const ThinLoad& load, int workers, const Machine& machine);
 
 }  // namespace attnkit

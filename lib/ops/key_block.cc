@@ -8,11 +8,6 @@
 namespace attnkit {
 namespace {
 
-Matrix take_matrix(Arena& arena, Index rows, Index length, Index width) {
-  const Index stride = scratch_stride(length, width);
-  return {arena.take<float>(rows * stride), stride};
-}
-
 Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index depth,
                           Index width) {
   return {take_matrix(arena, round_up(rows, 32), format.words(depth), width),
@@ -22,12 +17,19 @@ Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index 
 Index bytes_of_row(const Rows& rows) { return rows.length * size_of(rows.type); }
 
 Rows interleave(const Rows rows, const std::byte** table) {
-  const Index quarter = rows.count / 4;
-  for (Index i = 0; i < quarter; ++i) {
-    for (Index stream = 0; stream < 4; ++stream) table[4 * i + stream] = rows[stream * quarter + i];
+  const Index length = stream_length(rows.count);
+  for (Index i = 0; i < length; ++i) {
+    for (Index stream = 0; stream < kStreams; ++stream) {
+      table[kStreams * i + stream] = rows[stream * length + i];
+    }
   }
-  for (Index i = 4 * quarter; i < rows.count; ++i) table[i] = rows[i];
+  for (Index i = kStreams * length; i < rows.count; ++i) table[i] = rows[i];
   return {.type = rows.type, .count = rows.count, .length = rows.length, .table = table};
+}
+
+// Of one token, in `heads` neighbouring heads.
+Index bytes_across(const View& view, Index heads) {
+  return (heads - 1) * bytes_between_heads(view) + view.shape[3] * size_of(view.dtype);
 }
 
 }  // namespace
@@ -98,8 +100,8 @@ void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
 Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
   const View& k = setup_.problem.k;
   if (keys.empty() || k.strides[3] != 1) return {};
-  const Index bytes = k.shape[3] * size_of(k.dtype);
-  const Index count = std::min(thin_lead(bytes), keys.size());
+  const Index bytes = bytes_across(k, task.kv_heads);
+  const Index count = std::min(thin_lead(bytes, kDotGroup), keys.size());
   for (Index i = 0; i < count; ++i) {
     upcoming_[i] = setup_.problem.key_row(k, task.batch, task.sequence, task.kv_head,
                                           keys.begin + interleaved_key(i, keys.size()));
@@ -118,21 +120,29 @@ Upcoming KeyBlock::upcoming(const AttentionTask& task, Range keys) {
 }
 
 // Each product prefetches a few rows ahead of itself, and so runs on into the operand of the next.
-ThinBlock KeyBlock::thin(Range keys, const Upcoming& next_block) const {
-  const Range in_block = {keys.begin - range_.begin, keys.end - range_.begin};
+ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& next_block) const {
+  const AttentionProblem& problem = setup_.problem;
   const Index count = keys.size();
-  const Rows k = interleave(keys_.slice(in_block), thin_order_);
-  const Rows v = interleave(values_.slice(in_block), thin_order_ + count);
-  const Index bytes = std::max(bytes_of_row(k), bytes_of_row(v));
-  const Index lead = std::min(thin_lead(bytes), count);
-  const Index beyond = std::min(lead, next_block.count);
+  const auto ordered = [&](Rows all, const View& view, const std::byte** table) {
+    all.skip += heads.begin * bytes_between_heads(view);
+    return interleave(all.slice({keys.begin - range_.begin, keys.end - range_.begin}), table);
+  };
+  ThinBlock block = {
+      {.right = ordered(keys_, problem.k, thin_order_), .group = thin_key_group(rows)},
+      {.right = ordered(values_, problem.v, thin_order_ + count),
+       .group = thin_value_group(rows, problem.v.dtype)}};
+  const Index bytes =
+      std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
+  const bool in_order = !problem.paged() && bytes >= std::abs(keys_.stride);
+  if (in_order && rows <= kMemoryBoundRows) return block;
+
+  const Index key_lead = std::min(thin_lead(bytes, kDotGroup), count);
+  const Index value_lead = std::min(thin_lead(bytes, block.values.group), count);
+  const Index beyond = std::min(key_lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
-  // The hardware follows rows that lie end to end better than we can.
-  const Index followed = keys_.stride == bytes_of_row(k) ? count - lead : 0;
-  return {k,
-          {thin_order_ + lead + followed, count - followed, bytes},
-          v,
-          {thin_order_ + lead + count, count - lead + beyond, bytes}};
+  block.keys.upcoming = {thin_order_ + key_lead, count - key_lead + value_lead, bytes};
+  block.values.upcoming = {thin_order_ + count + value_lead, count - value_lead + beyond, bytes};
+  return block;
 }
 
 void KeyBlock::screen_values() {

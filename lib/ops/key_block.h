@@ -29,20 +29,23 @@ struct PackedBlock {
   bool ready = false;
 };
 
-// Memory delivers about half as much again when four streams are read in turn, a row from each. So
-// keys are fetched, and thin panels take them, in this order: the key in place i of `count`.
+// Keys are fetched, and thin panels take them, as kStreams streams, a row from each in turn; what
+// is left over comes last. An odd length keeps the streams in different cache sets.
+inline Index stream_length(Index keys) { return keys < kStreams ? 0 : (keys / kStreams - 1) | 1; }
+
+// The key in a given place of `count`.
 inline Index interleaved_key(Index place, Index count) {
-  const Index quarter = count / 4;
-  return place < 4 * quarter ? place % 4 * quarter + place / 4 : place;
+  const Index length = stream_length(count);
+  return place < kStreams * length ? place % kStreams * length + place / kStreams : place;
 }
 
-// Right operands for the two products of a thin panel, in interleaved order.
+// The two products of thin panels, in interleaved order, but for their parts.
 struct ThinBlock {
-  Rows keys;
-  Upcoming during_keys;
-  Rows values;
-  Upcoming during_values;
+  ThinProduct keys;
+  ThinProduct values;
 };
+
+inline Index bytes_between_heads(const View& view) { return view.strides[1] * size_of(view.dtype); }
 
 class KeyBlock {
  public:
@@ -58,7 +61,8 @@ class KeyBlock {
   bool spoilt(Index key) const { return spoilt_[key - range_.begin]; }
 
   const PackedBlock& packed(const Arithmetic& arithmetic);
-  ThinBlock thin(Range keys, const Upcoming& next_block) const;
+  // The rows start at the first of `heads`, which are counted from the task's first.
+  ThinBlock thin(Range heads, Range keys, Index rows, const Upcoming& next_block) const;
   float* work() const { return work_; }  // for packing any operand of this call
 
  private:

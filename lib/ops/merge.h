@@ -29,7 +29,7 @@ struct Part {
 template <class PartAt>
 Denominator merge_row(const KernelSet& kernels, Index count, const PartAt& part, float* sums,
                       const MutableRows& out) {
-  Denominator total = {std::numeric_limits<float>::lowest(), 0};
+  Denominator total = {kLowest, 0};
   for (Index i = 0; i < count; ++i) total.max = std::max(total.max, part(i).denominator.max);
   std::fill_n(sums, round_up(out.length, kernels.lanes), 0.0F);
   double sum = 0;

@@ -31,8 +31,7 @@ PackedWeights::PackedWeights(const BackendSetup& setup, const View& weight)
 const Arithmetic& PackedWeights::arithmetic_for(DType input) const {
   if (type_ == DType::f32) return kernels_.f32;
   if (type_ == DType::f16) return kernels_.f32_by_f16;
-  return input == DType::bf16 && kernels_.bf16.multiply != nullptr ? kernels_.bf16
-                                                                   : kernels_.f32_by_bf16;
+  return input == DType::bf16 && kernels_.has_bf16() ? kernels_.bf16 : kernels_.f32_by_bf16;
 }
 
 float* PackedWeights::panel(Index depth_block, Index column) const {

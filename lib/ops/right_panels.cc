@@ -8,47 +8,58 @@
 namespace attnkit {
 
 RightPanels::Storage::Storage(Arena& arena, Index depth, Index width)
-    : panels(arena.take<float>(round_up(depth, kDepthUnit) * std::max(kPackedColumns, width))),
+    : panels(
+          arena.take<float>(round_up(depth, kDepthUnit) * std::max(packed_columns(true), width))),
       work(arena.take<float>(Format::work_size(depth, width))),
       upcoming_rows(arena.take<const std::byte*>(std::max(depth, width))) {}
 
-void RightPanels::provide_packed(Index block, Index column, Product& product) const {
-  const PackedWeights& weights = *source_.packed;
-  product.right = {{weights.panel(block, column), width_}};
-  if (column + width_ < source_.columns.end) {
-    product.next_right = weights.panel(block, column + width_);
-  } else if ((block + 1) * kDepthBlock < source_.depth) {
-    product.next_right = weights.panel(block + 1, source_.columns.begin);
-  } else {
-    product.next_right = product.right.words.data;
-  }
+// Panels are packed in groups, and the next group's source is prefetched while one is in use.
+Range RightPanels::move_to(Index block, Index column) {
+  const Range columns = source_.columns;
+  block_ = block;
+  if (source_.packed != nullptr && !source_.reused) return group_ = columns;
+  // Across rows, one panel would use only a line of each page that it touches.
+  const bool several = source_.reused || column_major(source_.matrix);
+  const Index size = several ? std::max(packed_columns(source_.prefetch), width_) : width_;
+  group_ = intersection({column, column + size}, columns);
+  if (source_.packed != nullptr) return group_;
+  pack(piece(block, kDepthBlock, source_.depth), group_);
+  const bool wraps = group_.end == columns.end;
+  const Index next = wraps ? columns.begin : group_.end;
+  next_group_ = upcoming(intersection({next, next + size}, columns),
+                         piece(block + (wraps ? 1 : 0), kDepthBlock, source_.depth));
+  return group_;
 }
 
-// Panels are packed in groups, and the next group's source is prefetched while one is in use.
-void RightPanels::provide(Index block, Index column, Product& product) {
-  if (source_.packed != nullptr) return provide_packed(block, column, product);
-  const Range columns = source_.columns;
-  // Across rows, one panel would use only a line of each page that it touches.
-  const Index slots =
-      column_major(source_.matrix) ? std::max<Index>(kPackedColumns / width_, 1) : 1;
-  const Index slot = (column - columns.begin) / width_ % slots;
-  const Range depth = piece(block, kDepthBlock, source_.depth);
-  if (slot == 0) {
-    const Range group = intersection({column, column + slots * width_}, columns);
-    pack(depth, group);
-    const bool wraps = group.end == columns.end;
-    const Index next = wraps ? columns.begin : group.end;
-    next_group_ = upcoming(intersection({next, next + slots * width_}, columns),
-                           piece(block + (wraps ? 1 : 0), kDepthBlock, source_.depth));
+float* RightPanels::panel(Index column) const {
+  if (source_.packed != nullptr) return source_.packed->panel(block_, column);
+  const Index depth = piece(block_, kDepthBlock, source_.depth).size();
+  return storage_.panels + format_.words(depth) * (column - group_.begin);
+}
+
+void RightPanels::provide(Index column, Index pass, Index passes, Product& product) const {
+  product.right = {{panel(column), width_}};
+  const bool ends_group = column + width_ >= group_.end;
+  product.next_right = panel(ends_group ? group_.begin : column + width_);
+  if (source_.packed == nullptr) {
+    const Index panels = ceil_div(group_.size(), width_);
+    product.upcoming =
+        next_group_.share(pass * panels + (column - group_.begin) / width_, passes * panels);
+  } else if (ends_group && pass + 1 == passes) {
+    if (group_.end < source_.columns.end)
+      product.next_right = panel(group_.end);
+    else if ((block_ + 1) * kDepthBlock < source_.depth)
+      product.next_right = source_.packed->panel(block_ + 1, source_.columns.begin);
   }
-  product.right = {{storage_.panels + slot * format_.words(depth.size()) * width_, width_}};
-  product.upcoming = next_group_.share(slot, slots);
 }
 
 void RightPanels::pack(Range depth, Range columns) const {
   const PackSource source = pack_source(source_.matrix, columns, depth);
   if (source.depth == Depth::along_rows) {
-    format_.pack(source.rows, source.depth, 1, {{storage_.panels, width_}}, storage_.work);
+    for (Index first = 0; first < columns.size(); first += width_) {
+      format_.pack(source.rows.slice({first, std::min(first + width_, columns.size())}),
+                   source.depth, 1, {{panel(columns.begin + first), width_}}, storage_.work);
+    }
     return;
   }
   // A few rows at a time for all the panels, while those rows are in cache.
@@ -66,9 +77,7 @@ void RightPanels::pack(Range depth, Range columns) const {
 Upcoming RightPanels::upcoming(Range columns, Range depth) const {
   if (!source_.prefetch || depth.empty()) return {};
   const Rows rows = pack_source(source_.matrix, columns, depth).rows;
-  if (rows.step != 1) return {};
-  for (Index i = 0; i < rows.count; ++i) storage_.upcoming_rows[i] = rows[i];
-  return {storage_.upcoming_rows, rows.count, rows.length * size_of(rows.type)};
+  return rows.step == 1 ? rows.upcoming(storage_.upcoming_rows) : Upcoming();
 }
 
 }  // namespace attnkit

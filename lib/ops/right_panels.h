@@ -24,23 +24,28 @@ class RightPanels {
     Range columns;
     Index depth;
     bool prefetch;  // of a matrix
+    bool reused;    // by several slices of rows
   };
 
   RightPanels(const Source& source, const Format& format, Index width, const Storage& storage)
       : source_(source), format_(format), width_(width), storage_(storage) {}
 
-  // Gives `product` its panel and what to prefetch. Call it for the columns in order.
-  void provide(Index block, Index column, Product& product);
+  // Makes ready some panels from `column` on, and returns their columns. Call it in order.
+  Range move_to(Index block, Index column);
+  // Gives `product` one of those panels and what to prefetch, on one of some passes over them.
+  void provide(Index column, Index pass, Index passes, Product& product) const;
 
  private:
-  void provide_packed(Index block, Index column, Product& product) const;
+  float* panel(Index column) const;
   void pack(Range depth, Range columns) const;
   Upcoming upcoming(Range columns, Range depth) const;
 
-  const Source& source_;
+  Source source_;
   const Format& format_;
   Index width_;
   const Storage& storage_;
+  Index block_ = 0;
+  Range group_;
   Upcoming next_group_;
 };
 

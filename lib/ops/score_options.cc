@@ -9,8 +9,7 @@ ScoreOptions::ScoreOptions(Arena& arena, const AttentionSetup& setup)
   const Index width = kernels_.panel_width;
   const Index keys = setup.plan.longest_block();
   mask_rows_ = arena.take<const std::byte*>(width);
-  bias_.stride = scratch_stride(keys, width);
-  bias_.data = arena.take<float>(width * bias_.stride);
+  bias_ = take_matrix(arena, width, keys, width);
   bias_panel_ = {arena.take<float>(keys * width), width};
 }
 

@@ -66,7 +66,7 @@ OwnedWeights folded_query(const BackendSetup& setup, const SelfAttentionWeights&
 TiledSelfAttention::TiledSelfAttention(const BackendSetup& setup,
                                        const SelfAttentionWeights& weights, Index heads)
     : setup_(setup),
-      native_bf16_(setup.kernels.bf16.multiply != nullptr &&
+      native_bf16_(setup.kernels.has_bf16() &&
                    common_type({weights.query, weights.key, weights.value}) == DType::bf16),
       query_key_value_(stacked(setup, {weights.query, weights.key, weights.value})) {
   if (heads == 1 && weights.key.weight.shape[0] > 0) {

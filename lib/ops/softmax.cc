@@ -14,8 +14,6 @@
 namespace attnkit {
 namespace {
 
-constexpr float kLowest = std::numeric_limits<float>::lowest();
-
 // A group of rows between the two passes.
 struct Weighed {
   Weighed(Arena& arena, Index rows, Index length, Index width)

@@ -102,7 +102,7 @@ TEST_CASE("plan: one head of one long sequence keeps 64 cores busy") {
 
 TEST_CASE("plan: large products keep 64 cores busy") {
   for (const ShapeRow& row : read_shape_table("linear")) {
-    const GemmShape shape = {1, row.number("rows"), row.number("out"), row.number("in"), true};
+    const GemmShape shape = {1, row.number("rows"), row.number("out"), row.number("in")};
     if (shape.n * shape.k < 500'000) continue;
     CAPTURE(row.text("name"));
     for (const Machine& machine : kMachines) {

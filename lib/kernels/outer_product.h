@@ -1,0 +1,59 @@
+// One step of a register tile of any shape.
+#pragma once
+
+#include "kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+
+// The widest tile of this height whose sums, shorter side and one more vector fit the registers.
+constexpr Index columns_for(Index rows) {
+  return std::max((kRegisters - 1) / (rows + 1), (kRegisters - 1 - rows) / rows);
+}
+
+template <std::size_t kIndex, class... Rest>
+HWY_INLINE V nth(V first, Rest... rest) {
+  if constexpr (kIndex == 0) {
+    return first;
+  } else {
+    return nth<kIndex - 1>(rest...);
+  }
+}
+
+template <Index kRows, Index kColumns, class Sums = std::make_index_sequence<kRows * kColumns>,
+          class Held = std::make_index_sequence<std::min(kRows, kColumns)>>
+struct OuterProduct;
+
+// The shorter side is held in registers, and the longer passes through one.
+template <Index kRows, Index kColumns, std::size_t... kSum, std::size_t... kHeld>
+struct OuterProduct<kRows, kColumns, std::index_sequence<kSum...>, std::index_sequence<kHeld...>> {
+  static constexpr bool kHoldsRows = kRows < kColumns;
+
+  static constexpr Index row(Index sum) { return kHoldsRows ? sum % kRows : sum / kColumns; }
+  static constexpr Index column(Index sum) { return kHoldsRows ? sum / kRows : sum % kColumns; }
+
+  // Adds left(row(i)) * right(column(i)) to each sum i. A first step sets the sums instead, since
+  // zeroing them just after the last tile's stores would hold the multipliers up.
+  template <bool kFirst = false, class Left, class Right>
+  static HWY_INLINE void add(const Left& left, const Right& right, Each<kSum>&... sum) {
+    if constexpr (kHoldsRows) {
+      pass<kFirst>(right, sum..., left(kHeld)...);
+    } else {
+      pass<kFirst>(left, sum..., right(kHeld)...);
+    }
+  }
+
+ private:
+  template <bool kFirst, class Load>
+  static HWY_INLINE void pass(const Load& load_next, Each<kSum>&... sum, Each<kHeld>... held) {
+    constexpr std::size_t kCount = sizeof...(kHeld);
+    V passing = hn::Zero(kFloats);
+    ((passing = kSum % kCount == 0 ? load_next(kSum / kCount) : passing,
+      sum = kFirst ? hn::Mul(passing, nth<kSum % kCount>(held...))
+                   : hn::MulAdd(passing, nth<kSum % kCount>(held...), sum)),
+     ...);
+  }
+};
+
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();

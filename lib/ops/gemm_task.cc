@@ -1,0 +1,36 @@
+#include "ops/gemm_task.h"
+
+#include "core/layout.h"
+
+namespace attnkit {
+
+GemmTask::GemmTask(const KernelSet& kernels, const GemmJob& job, const GemmPlan& plan, Index number,
+                   float* bias_storage)
+    : kernels(kernels),
+      job(job),
+      rows(piece(number / plan.column_blocks % plan.row_blocks, plan.rows, job.out.shape[-2])),
+      columns(piece(number % plan.column_blocks, plan.columns, job.out.shape[-1])),
+      bias(job.bias ? bias_storage : nullptr) {
+  const Index matrix = number / (plan.row_blocks * plan.column_blocks);
+  left = matrix_at(job.left, matrix);
+  if (job.packed == nullptr) right = matrix_at(job.right, matrix);
+  out = matrix_at(job.out, matrix);
+  if (!job.bias) return;
+  kernels.widen(rows_of(with_axis(*job.bias, 0), {0, 1}, job.bias_by_row ? rows : columns),
+                {bias, 0});
+}
+
+void GemmTask::write_out(const Matrix& sums, Range part) const {
+  if (job.alpha != 1 || job.beta != 0) {
+    kernels.add_scaled(job.alpha, sums, job.beta, rows_of(View(out), rows, part));
+  }
+  Affine affine;
+  if (job.bias_by_row) {
+    affine.row_offsets = bias;
+  } else if (bias != nullptr) {
+    affine.column_offsets = bias + (part.begin - columns.begin);
+  }
+  kernels.store(sums, affine, rows_of(out, rows, part));
+}
+
+}  // namespace attnkit

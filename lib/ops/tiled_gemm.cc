@@ -1,0 +1,139 @@
+#include "ops/tiled_gemm.h"
+
+#include <algorithm>
+
+#include "ops/convert.h"
+#include "ops/right_panels.h"
+
+namespace attnkit {
+namespace {
+
+struct TiledScratch {
+  TiledScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
+      : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), kDepthBlock), width) {
+    const Index depth = std::min(job.depth(), kDepthBlock);
+    left = take_matrix(arena, round_up(plan.rows, 32) + 32, round_up(depth, kDepthUnit), width);
+    sums = take_matrix(arena, plan.rows, plan.columns, width);
+    work = arena.take<float>(Format::work_size(depth, width));
+    bias = arena.take<float>(GemmTask::bias_size(plan, width));
+  }
+
+  RightPanels::Storage right;
+  Matrix left;
+  Matrix sums;
+  float* work;
+  float* bias;
+};
+
+class TiledLoop {
+ public:
+  TiledLoop(const GemmTask& task, const GemmPlan& plan, const Arithmetic& arithmetic,
+            const TiledScratch& scratch)
+      : task_(task),
+        job_(task.job),
+        plan_(plan),
+        arithmetic_(arithmetic),
+        scratch_(scratch),
+        width_(task.kernels.panel_width),
+        direct_(tiles_can_write_out()),
+        slices_(ceil_div(task.rows.size(), plan.slice_rows)),
+        panels_(
+            {job_.packed, task.right, task.columns, job_.depth(),
+             plan.from_memory && job_.packed == nullptr && column_major(task.right), slices_ > 1},
+            arithmetic.right, width_, scratch.right) {}
+
+  void run() {
+    const ArithmeticScope scope(arithmetic_);
+    const Range columns = task_.columns;
+    for (Index block = 0; block < ceil_div(job_.depth(), kDepthBlock); ++block) {
+      const Range depth = piece(block, kDepthBlock, job_.depth());
+      const Matrix left = left_operand(depth);
+      for (Index column = columns.begin; column < columns.end;) {
+        const Range group = panels_.move_to(block, column);
+        for (Index slice = 0; slice < slices_; ++slice) multiply(left, slice, depth, group);
+        column = group.end;
+      }
+    }
+    const Range rest = {direct_ ? columns.end - columns.size() % width_ : columns.begin,
+                        columns.end};
+    if (!rest.empty()) task_.write_out(sums_at(rest.begin), rest);
+  }
+
+ private:
+  // Then the last block's whole panels need no pass of their own.
+  bool tiles_can_write_out() const {
+    return task_.out.dtype == DType::f32 && task_.out.strides[1] == 1 && job_.alpha == 1 &&
+           job_.beta == 0 && !(job_.bias && job_.bias_by_row);
+  }
+
+  // Where nothing has to read the sums by row, each panel's lie together.
+  Matrix sums_at(Index column) const {
+    const Index first = column - task_.columns.begin;
+    if (!direct_) return scratch_.sums.from(0, first);
+    return {scratch_.sums.data + first * task_.rows.size(), width_};
+  }
+
+  Matrix left_operand(Range depth) const {
+    const Format& format = arithmetic_.left;
+    const PackSource source = pack_source(task_.left, task_.rows, depth);
+    if (format.pack == task_.kernels.f32.left.pack && source.depth == Depth::along_rows) {
+      if (const auto in_place = as_left_operand(source.rows)) return *in_place;
+    }
+    format.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
+    return scratch_.left;
+  }
+
+  void multiply(const Matrix& left, Index slice, Range depth, Range columns) const {
+    const Range rows = piece(slice, plan_.slice_rows, task_.rows.size());
+    const bool one_packed_row =
+        rows.size() == 1 && job_.packed != nullptr && arithmetic_.multiply_row != nullptr;
+    for (Index column = columns.begin; column < columns.end;) {
+      const bool wide = one_packed_row && column + kRowPanels * width_ <= columns.end;
+      const Index end = column + (wide ? kRowPanels : 1) * width_;
+      Product product = {.left = {left.from(rows.begin, 0)},
+                         .right = {},
+                         .rows = rows.size(),
+                         .depth = depth.size(),
+                         .sums = sums_at(column).from(rows.begin, 0),
+                         .carry = depth.begin > 0 ? kOnes.data() : nullptr};
+      panels_.provide(column, slice, slices_, product);
+      if (direct_ && depth.end == job_.depth() && end <= columns.end) {
+        const Index first_row = task_.rows.begin + rows.begin;
+        const Index stride = task_.out.strides[0];
+        product.out = {static_cast<float*>(task_.out.data) + first_row * stride + column, stride};
+        if (task_.bias != nullptr) product.offsets = task_.bias + (column - task_.columns.begin);
+      }
+      if (wide) {
+        arithmetic_.multiply_row(product, arithmetic_.right.words(depth.size()) * width_);
+      } else {
+        arithmetic_.multiply(product);
+      }
+      column = end;
+    }
+  }
+
+  const GemmTask& task_;
+  const GemmJob& job_;
+  const GemmPlan& plan_;
+  const Arithmetic& arithmetic_;
+  const TiledScratch& scratch_;
+  Index width_;
+  bool direct_;
+  Index slices_;
+  RightPanels panels_;
+};
+
+}  // namespace
+
+void run_tiled_gemm(const BackendSetup& setup, const GemmJob& job, const GemmPlan& plan,
+                    const Arithmetic& arithmetic) {
+  const Index width = setup.kernels.panel_width;
+  setup.executor.run(plan.schedule, bytes_for<TiledScratch>(job, plan, width), Subnormals::keep,
+                     [&](Index number, Arena arena) {
+                       const TiledScratch scratch(arena, job, plan, width);
+                       const GemmTask task(setup.kernels, job, plan, number, scratch.bias);
+                       TiledLoop(task, plan, arithmetic, scratch).run();
+                     });
+}
+
+}  // namespace attnkit
