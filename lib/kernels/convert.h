@@ -36,72 +36,6 @@ inline void widen(const Rows& source, const Matrix& out) {
   for_type<Widen>(source.type, source, out);
 }
 
-// Four columns at a time. Each 128-bit block is loaded from its own row, which leaves only shuffles
-// within blocks to do.
-template <class T>
-struct Transpose {
-  using Quad = hn::CappedTag<float, 4>;
-  using Strip = hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : 8>;
-  static constexpr Index kRows = hn::MaxLanes(Strip());
-
-  template <bool kWhole>
-  static HWY_INLINE hn::Vec<Quad> load_quad(const T* from, Index count, Index step) {
-    return kWhole ? load_f32(Quad(), from) : load_some_f32(Quad(), from, count, step);
-  }
-
-  template <bool kWhole, class D>
-  static HWY_INLINE hn::Vec<D> load_blocks(D d, const T* const* rows, Index at, Index count,
-                                           Index step) {
-    if constexpr (kRows == 4) {
-      return load_quad<kWhole>(rows[0] + at, count, step);
-    } else {
-      return hn::Combine(d, load_quad<kWhole>(rows[4] + at, count, step),
-                         load_quad<kWhole>(rows[0] + at, count, step));
-    }
-  }
-
-  template <bool kWhole>
-  static HWY_INLINE void columns(const T* const* rows, Index at, Index count, Index step,
-                                 const Matrix& out) {
-    const Strip d;
-    const hn::Repartition<double, Strip> pairs;
-    const auto a = load_blocks<kWhole>(d, rows, at, count, step);
-    const auto b = load_blocks<kWhole>(d, rows + 1, at, count, step);
-    const auto c = load_blocks<kWhole>(d, rows + 2, at, count, step);
-    const auto e = load_blocks<kWhole>(d, rows + 3, at, count, step);
-    const auto ab_low = hn::BitCast(pairs, hn::InterleaveLower(d, a, b));
-    const auto ce_low = hn::BitCast(pairs, hn::InterleaveLower(d, c, e));
-    const auto ab_high = hn::BitCast(pairs, hn::InterleaveUpper(d, a, b));
-    const auto ce_high = hn::BitCast(pairs, hn::InterleaveUpper(d, c, e));
-    hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, ab_low, ce_low)), d, out[0]);
-    if (count < 2) return;
-    hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, ab_low, ce_low)), d, out[1]);
-    if (count < 3) return;
-    hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, ab_high, ce_high)), d, out[2]);
-    if (count < 4) return;
-    hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, ab_high, ce_high)), d, out[3]);
-  }
-
-  static void run(const Rows source, Index padded_count, const Matrix out) {
-    if (source.count == 0) return;
-    const Index whole = source.step == 1 ? round_down(source.length, 4) : 0;
-    for (Index first = 0; first < padded_count; first += kRows) {
-      const T* rows[kRows];
-      for (Index i = 0; i < kRows; ++i) {
-        rows[i] = as<T>(source[std::min(first + i, source.count - 1)]);
-      }
-      for (Index i = 0; i < whole; i += 4) columns<true>(rows, i, 4, 1, out.from(i, first));
-      for (Index i = whole; i < source.length; i += 4) {
-        columns<false>(rows, i * source.step, source.length - i, source.step, out.from(i, first));
-      }
-    }
-  }
-};
-
-inline void transpose(const Rows& source, Index padded_count, const Matrix& out) {
-  for_type<Transpose>(source.type, source, padded_count, out);
-}
-
 template <class T>
 struct AddScaled {
   static void run(float alpha, const Matrix sums, float beta, const Rows addend) {
@@ -131,7 +65,7 @@ struct Store {
   static HWY_INLINE auto result(const float* values, Index i, V factor, V offset,
                                 const float* columns) {
     const V value = hn::MulAdd(load(values + i), factor, offset);
-    return from_f32<T>(columns != nullptr ? hn::Add(value, load(columns + i)) : value);
+    return from_f32<T>(kFloats, columns != nullptr ? hn::Add(value, load(columns + i)) : value);
   }
 
   static HWY_INLINE void put_some(hn::Vec<Narrow> value, T* to, Index count, Index step) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/convert.h"
+#include "kernels/transpose.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -47,12 +48,13 @@ inline float pack_f32_left(const Rows& source, Depth depth, float factor, const 
 
 inline float pack_f32_right(const Rows& source, Depth depth, float factor, const Operand& packed,
                             float* /*work*/) {
+  if (depth == Depth::along_rows) {
+    for_type<Transpose>(source.type, source, panel_width(), factor, packed.words);
+    return 0;
+  }
   to_panel(source, depth, packed.words);
   if (factor == 1) return 0;
-  float* const end = packed.words[extent_of(source, depth).depth];
-  for (float* at = packed.words.data; at < end; at += lanes()) {
-    put(hn::Mul(load(at), splat(factor)), at);
-  }
+  add_scaled(factor, packed.words, 0, packed.words.rows(source.count, panel_width()));
   return 0;
 }
 
@@ -120,8 +122,9 @@ HWY_INLINE V join_low_halves(hn::Vec<Words> first, hn::Vec<Words> second) {
 
 HWY_INLINE V round_to_bf16_pair(V first, V second) {
   const hn::Rebind<std::uint16_t, Floats> halves;
-  return join_low_halves(hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(first))),
-                         hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(second))));
+  return join_low_halves(
+      hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(kFloats, first))),
+      hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(kFloats, second))));
 }
 HWY_INLINE V first_bf16(V pair) { return from_bits(hn::ShiftLeft<16>(bits_of(pair))); }
 HWY_INLINE V second_bf16(V pair) {

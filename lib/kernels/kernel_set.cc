@@ -77,6 +77,7 @@ KernelSet make_kernel_set() {
       .transpose = transpose,
       .add_scaled = add_scaled,
       .store = store,
+      .store_panel = store_panel,
   };
   if (HWY_TARGET == HWY_SSE2) set.f32_by_f16 = set.f32;  // no f16 instruction: widen once instead
   add_narrow_arithmetic(set);

@@ -72,8 +72,9 @@ HWY_INLINE Vector pinned(Vector sum) {
     sum.raw = held;                             \
   }
   ATTNKIT_PIN(4)
-  ATTNKIT_PIN(5) ATTNKIT_PIN(6) ATTNKIT_PIN(7) ATTNKIT_PIN(8) ATTNKIT_PIN(9) ATTNKIT_PIN(10)
-      ATTNKIT_PIN(11) ATTNKIT_PIN(12) ATTNKIT_PIN(13) ATTNKIT_PIN(14) ATTNKIT_PIN(15)
+  ATTNKIT_PIN(5)
+  ATTNKIT_PIN(6) ATTNKIT_PIN(7) ATTNKIT_PIN(8) ATTNKIT_PIN(9) ATTNKIT_PIN(10) ATTNKIT_PIN(11)
+      ATTNKIT_PIN(12) ATTNKIT_PIN(13) ATTNKIT_PIN(14) ATTNKIT_PIN(15)
 #undef ATTNKIT_PIN
 #endif
           return sum;
@@ -136,12 +137,12 @@ HWY_INLINE hn::Vec<D> load_some_f32(D d, const T* from, Index count, Index step 
   return to_f32<T>(d, load_some(hn::Rebind<T, D>(), from, count, step));
 }
 
-template <class T>
-HWY_INLINE hn::Vec<hn::Rebind<T, Floats>> from_f32(V value) {
+template <class T, class D>
+HWY_INLINE hn::Vec<hn::Rebind<T, D>> from_f32(D /*d*/, hn::Vec<D> value) {
   if constexpr (std::is_same_v<T, float>) {
     return value;
   } else {
-    return hn::DemoteTo(hn::Rebind<T, Floats>(), value);
+    return hn::DemoteTo(hn::Rebind<T, D>(), value);
   }
 }
 

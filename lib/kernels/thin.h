@@ -9,7 +9,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
-constexpr Index kThinRows = kManyRegisters ? 8 : 4;
+constexpr Index kThinRows = kManyRegisters ? 8 : 6;
 
 template <class T>
 HWY_INLINE V load_wide(const T* from) {

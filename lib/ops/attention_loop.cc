@@ -145,7 +145,8 @@ Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& k
   if (problem_.dim() > kLongestPrefetchedRow) return {};
   Upcoming all = {upcoming_rows_, 0, share.bytes};
   const auto add = [&](const AttentionTask& task, Range rows, const View& view) {
-    all.count += query_rows(problem_, task, rows, view, upcoming_rows_ + all.count).count;
+    const std::byte** const table = upcoming_rows_ + all.count;
+    all.count += query_rows(problem_, task, rows, view, table).upcoming(table).count;
     all.bytes = std::max(all.bytes, view.shape[3] * size_of(view.dtype));
   };
   const Range blocks = task_.blocks();
@@ -320,21 +321,27 @@ bool AttentionLoop::came_out_finite(const Panel& panel) const {
   return true;
 }
 
+Matrix AttentionLoop::sums_by_row(const Panel& panel) const {
+  const Index rows = panel.rows.size();
+  if (!panel.has_sums) {
+    std::fill_n(finished_.data, rows * finished_.stride, 0.0F);
+  } else if (panel.wide) {
+    kernels_.transpose(panel.sums.rows(problem_.v_dim(), rows), problem_.v_dim(), finished_);
+  } else {
+    return panel.sums;
+  }
+  return finished_;
+}
+
 void AttentionLoop::finish(const Panel& panel, const Partials& partials) const {
   const AttentionTask& task = *panel.task;
   const Index rows = panel.rows.size();
   const Index v_dim = problem_.v_dim();
-  const Matrix sums = panel.has_sums && !panel.wide ? panel.sums : finished_;
-  if (!panel.has_sums) {
-    std::fill_n(finished_.data, rows * finished_.stride, 0.0F);
-  } else if (panel.wide) {
-    kernels_.transpose(panel.sums.rows(v_dim, rows), v_dim, finished_);
-  }
   const auto denominator = [&](Index i) {
     return Denominator{panel.running.max[i], panel.running.sum[i]};
   };
-
   if (const Index splits = task.blocking.splits; splits > 1) {
+    const Matrix sums = sums_by_row(panel);
     for (Index i = 0; i < rows; ++i) {
       const Index partial = task.first_partial + (panel.rows.begin + i) * splits + task.split;
       std::copy_n(sums[i], v_dim, partials.values[partial]);
@@ -343,8 +350,12 @@ void AttentionLoop::finish(const Panel& panel, const Partials& partials) const {
     return;
   }
   for (Index i = 0; i < rows; ++i) factors_[i] = denominator(i).reciprocal();
-  kernels_.store(sums, {.row_factors = factors_},
-                 query_rows(problem_, task, panel.rows, problem_.out, output_rows_));
+  const MutableRows out = query_rows(problem_, task, panel.rows, problem_.out, output_rows_);
+  if (panel.wide && panel.has_sums && out.step == 1) {
+    kernels_.store_panel(panel.sums.data, factors_, out);
+  } else {
+    kernels_.store(sums_by_row(panel), {.row_factors = factors_}, out);
+  }
   if (!problem_.lse) return;
   for_each_row(problem_, task, panel.rows, [&](Index i, Index head, Index query) {
     store_lse(problem_, task, head, query, denominator(i));

@@ -63,6 +63,7 @@ class AttentionLoop {
   void sum_thin(std::span<Panel> panels, const Upcoming& next_block);
   void add_visible_spoilt_values(const Panel& panel) const;
   bool came_out_finite(const Panel& panel) const;
+  Matrix sums_by_row(const Panel& panel) const;
   void finish(const Panel& panel, const Partials& partials) const;
 
   const AttentionSetup& setup_;

@@ -28,6 +28,13 @@ void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range 
   kernels.f32.left.pack(source.rows, source.depth, 1, {out}, nullptr);
 }
 
+Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
+                    const Matrix& copy) {
+  if (const auto in_place = as_left_operand(rows_of(matrix, rows, columns))) return *in_place;
+  load_block(kernels, matrix, rows, columns, copy);
+  return copy;
+}
+
 void convert(const KernelSet& kernels, const View& from, const MutableView& to) {
   constexpr Index kChunk = 1024;
   alignas(kCacheLine) std::array<float, kChunk + 128> values;  // room for the longest SVE vectors

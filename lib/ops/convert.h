@@ -26,6 +26,10 @@ std::optional<Matrix> as_left_operand(const Rows& rows);
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                 const Matrix& out);
 
+// A block as such a left operand: where it lies, or else loaded into `copy`.
+Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
+                    const Matrix& copy);
+
 // Copies `from` to `to`, which has the same shape and any floating-point type.
 void convert(const KernelSet& kernels, const View& from, const MutableView& to);
 

@@ -23,21 +23,24 @@ void for_each_row(const AttentionProblem& problem, const AttentionTask& task, Ra
   }
 }
 
-// `rows` of q, out or lse. `table` has room for them.
+// `rows` of q, out or lse. `table` has room for them, and is used if they are of several heads.
 template <class Void, class Byte>
 BasicRows<Byte> query_rows(const AttentionProblem& problem, const AttentionTask& task, Range rows,
                            const BasicView<Void>& view, Byte** table) {
   Byte* const first = AttentionProblem::row_of(view, task.batch, 0, task.sequence.q_begin);
   const Index head_stride = view.strides[1] * size_of(view.dtype);
   const Index query_stride = view.strides[2] * size_of(view.dtype);
+  BasicRows<Byte> found = {view.dtype, rows.size(), view.shape[-1], view.strides[-1]};
+  if (problem.heads() == problem.kv_heads()) {
+    found.first = first + task.kv_head * head_stride + rows.begin * query_stride;
+    found.stride = query_stride;
+    return found;
+  }
   for_each_row(problem, task, rows, [=](Index i, Index head, Index query) {
     table[i] = first + head * head_stride + query * query_stride;
   });
-  return {.type = view.dtype,
-          .count = rows.size(),
-          .length = view.shape[-1],
-          .step = view.strides[-1],
-          .table = table};
+  found.table = table;
+  return found;
 }
 
 }  // namespace attnkit

@@ -26,6 +26,7 @@ struct ThinScratch {
 
 // For a right operand whose depth runs along its rows.
 void dot(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScratch& scratch) {
+  load_block(task.kernels, task.left, task.rows, depth, scratch.left);
   const Index rows = task.rows.size();
   const Rows right = rows_of(task.right, task.columns, depth);
   const Index part_size = thin_dot_depth(rows);
@@ -51,7 +52,8 @@ void dot(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScra
 
 // Each block of depth has sums of its own, or the run of additions would be too long.
 void mix(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScratch& scratch) {
-  const ThinPart part = {.left = scratch.left,
+  const Matrix left = left_operand(task.kernels, task.left, task.rows, depth, scratch.left);
+  const ThinPart part = {.left = left,
                          .rows = task.rows.size(),
                          .length = task.columns.size(),
                          .sums = depth.begin == 0 ? scratch.sums : scratch.block_sums};
@@ -71,7 +73,7 @@ void run_thin_gemm(const BackendSetup& setup, const GemmJob& job, const GemmPlan
     const GemmTask task(setup.kernels, job, plan, number, scratch.bias);
     for (Index block = 0; block < ceil_div(job.depth(), plan.depth_block); ++block) {
       const Range depth = piece(block, plan.depth_block, job.depth());
-      load_block(setup.kernels, task.left, task.rows, depth, scratch.left);
+
       (column_major(task.right) ? mix : dot)(task, plan, depth, scratch);
     }
     task.write_out(scratch.sums, task.columns);

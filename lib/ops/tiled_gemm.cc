@@ -47,7 +47,7 @@ class TiledLoop {
     const Range columns = task_.columns;
     for (Index block = 0; block < ceil_div(job_.depth(), kDepthBlock); ++block) {
       const Range depth = piece(block, kDepthBlock, job_.depth());
-      const Matrix left = left_operand(depth);
+      const Matrix left = left_block(depth);
       for (Index column = columns.begin; column < columns.end;) {
         const Range group = panels_.move_to(block, column);
         for (Index slice = 0; slice < slices_; ++slice) multiply(left, slice, depth, group);
@@ -73,12 +73,12 @@ class TiledLoop {
     return {scratch_.sums.data + first * task_.rows.size(), width_};
   }
 
-  Matrix left_operand(Range depth) const {
+  Matrix left_block(Range depth) const {
     const Format& format = arithmetic_.left;
-    const PackSource source = pack_source(task_.left, task_.rows, depth);
-    if (format.pack == task_.kernels.f32.left.pack && source.depth == Depth::along_rows) {
-      if (const auto in_place = as_left_operand(source.rows)) return *in_place;
+    if (format.pack == task_.kernels.f32.left.pack) {
+      return left_operand(task_.kernels, task_.left, task_.rows, depth, scratch_.left);
     }
+    const PackSource source = pack_source(task_.left, task_.rows, depth);
     format.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
     return scratch_.left;
   }
