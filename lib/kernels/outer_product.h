@@ -1,7 +1,7 @@
 // One step of a register tile of any shape.
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/registers.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -49,8 +49,8 @@ struct OuterProduct<kRows, kColumns, std::index_sequence<kSum...>, std::index_se
     constexpr std::size_t kCount = sizeof...(kHeld);
     V passing = hn::Zero(kFloats);
     ((passing = kSum % kCount == 0 ? load_next(kSum / kCount) : passing,
-      sum = kFirst ? hn::Mul(passing, nth<kSum % kCount>(held...))
-                   : hn::MulAdd(passing, nth<kSum % kCount>(held...), sum)),
+      sum = pinned<kSum>(kFirst ? hn::Mul(passing, nth<kSum % kCount>(held...))
+                                : mul_add_in_place(passing, nth<kSum % kCount>(held...), sum))),
      ...);
   }
 };

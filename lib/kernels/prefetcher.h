@@ -40,7 +40,7 @@ class StreamPrefetcher {
  public:
   StreamPrefetcher(const Upcoming& upcoming, Index work)
       : next_(upcoming.rows),
-        end_(upcoming.rows + round_down(upcoming.count, kStreams)),
+        end_(upcoming.rows + (upcoming.bytes > 0 ? round_down(upcoming.count, kStreams) : 0)),
         bytes_(upcoming.bytes) {
     if (next_ == end_) return;
     work_per_turn_ = work / ((end_ - next_) / kStreams * ceil_div(bytes_, kCacheLine));

@@ -60,26 +60,6 @@ HWY_INLINE void put(V value, float* to) { hn::StoreU(value, kFloats, to); }
 HWY_INLINE hn::Vec<Words> bits_of(V value) { return hn::BitCast(kWords, value); }
 HWY_INLINE V from_bits(hn::Vec<Words> bits) { return hn::BitCast(kFloats, bits); }
 
-// Keeps sum number kSum of a tile in a register of its own. With sixteen there is none to spare,
-// and a compiler that is free to choose ends up moving and spilling sums.
-template <std::size_t kSum, class Vector>
-HWY_INLINE Vector pinned(Vector sum) {
-#if HWY_TARGET == HWY_AVX2
-#define ATTNKIT_PIN(n)                          \
-  if constexpr (kSum + 4 == (n)) {              \
-    register auto held asm("ymm" #n) = sum.raw; \
-    asm("" : "+x"(held));                       \
-    sum.raw = held;                             \
-  }
-  ATTNKIT_PIN(4)
-  ATTNKIT_PIN(5)
-  ATTNKIT_PIN(6) ATTNKIT_PIN(7) ATTNKIT_PIN(8) ATTNKIT_PIN(9) ATTNKIT_PIN(10) ATTNKIT_PIN(11)
-      ATTNKIT_PIN(12) ATTNKIT_PIN(13) ATTNKIT_PIN(14) ATTNKIT_PIN(15)
-#undef ATTNKIT_PIN
-#endif
-          return sum;
-}
-
 template <class T>
 HWY_INLINE const T* as(const std::byte* bytes) {
   return reinterpret_cast<const T*>(bytes);

@@ -4,6 +4,7 @@
 
 #include "kernels/formats.h"
 #include "kernels/prefetcher.h"
+#include "kernels/registers.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -26,7 +27,7 @@ struct F32Math {
     return load(right + kStep * panel_width() + lane);
   }
   static HWY_INLINE V mul(V left, V right) { return hn::Mul(left, right); }
-  static HWY_INLINE V mul_add(V left, V right, V sum) { return hn::MulAdd(left, right, sum); }
+  static HWY_INLINE V mul_add(V left, V right, V sum) { return mul_add_in_place(left, right, sum); }
   static HWY_INLINE V total(V sum) { return sum; }
 };
 
@@ -253,13 +254,11 @@ struct RowTile;
 // Sum i is vector i % 2 of panel i / 2.
 template <class Math, std::size_t... kSum>
 struct RowTile<Math, std::index_sequence<kSum...>> {
-  template <int kStep>
-  static HWY_INLINE void step(V left, const float* right, Index panel_words, Each<kSum>&... sum) {
-    ((sum = Math::mul_add(
-          left,
-          Math::template load_right<kStep>(right + kSum / 2 * panel_words, kSum % 2 * lanes()),
-          sum)),
-     ...);
+  template <int kStep, std::size_t kIndex>
+  static HWY_INLINE V step(const float* left, const float* right, Index panel_words, V sum) {
+    const V weights =
+        Math::template load_right<kStep>(right + kIndex / 2 * panel_words, kIndex % 2 * lanes());
+    return pinned<kIndex>(Math::mul_add(splat(left[kStep]), weights, sum));
   }
 
   // A tile's first step multiplies, which is the same as adding to -0.
@@ -268,11 +267,12 @@ struct RowTile<Math, std::index_sequence<kSum...>> {
     const float* left = product.left.words.data;
     const float* right = Math::strip(product.right.words.data, lane);
     for (const float* end = left + round_down(product.depth, 2); left != end; left += 2) {
-      step<0>(splat(left[0]), right, panel_words, sum...);
-      step<1>(splat(left[1]), right, panel_words, sum...);
+      ((sum =
+            step<1, kSum>(left, right, panel_words, step<0, kSum>(left, right, panel_words, sum))),
+       ...);
       right += Math::kRightRows * panel_width();
     }
-    if (product.depth % 2 != 0) step<0>(splat(*left), right, panel_words, sum...);
+    if (product.depth % 2 != 0) ((sum = step<0, kSum>(left, right, panel_words, sum)), ...);
     (finish_vector<Math>(of_panel(product, kSum / 2), 0, lane + kSum % 2 * lanes(), sum), ...);
   }
 

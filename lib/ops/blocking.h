@@ -71,8 +71,10 @@ inline constexpr Index kMostDotParts = 4;
 // Rows of a right operand that a thin product reads side by side, when each is a stream from
 // memory.
 inline constexpr Index kThinStreams = 8;
-// An unpacked right operand is packed this many columns at a time.
-constexpr Index packed_columns(bool from_memory) { return from_memory ? 128 : 64; }
+// The columns of a right operand that are packed together, or that slices of rows share in L2.
+constexpr Index packed_columns(bool from_memory, Index panel_width) {
+  return round_up(from_memory ? 128 : 64, panel_width);
+}
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 
@@ -124,7 +126,9 @@ inline constexpr Index kLongestPrefetchedRow = 255;
 
 // The keys and the values that thin panels take together: few, so that memory is read nearly in
 // order. `type` is the caller's, so that a widened copy is summed in the same order.
-constexpr Index thin_key_group(Index rows) { return rows <= kMemoryBoundRows ? 8 : kDotGroup; }
+constexpr Index thin_key_group(Index rows, Index heads) {
+  return rows <= kMemoryBoundRows && heads > 1 ? 8 : kDotGroup;
+}
 constexpr Index thin_value_group(Index rows, DType type) {
   return rows <= kMemoryBoundRows ? 8 : 64 / size_of(type);
 }

@@ -127,10 +127,10 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
     all.skip += heads.begin * bytes_between_heads(view);
     return interleave(all.slice({keys.begin - range_.begin, keys.end - range_.begin}), table);
   };
-  ThinBlock block = {
-      {.right = ordered(keys_, problem.k, thin_order_), .group = thin_key_group(rows)},
-      {.right = ordered(values_, problem.v, thin_order_ + count),
-       .group = thin_value_group(rows, problem.v.dtype)}};
+  ThinBlock block = {{.right = ordered(keys_, problem.k, thin_order_),
+                      .group = thin_key_group(rows, heads.size())},
+                     {.right = ordered(values_, problem.v, thin_order_ + count),
+                      .group = thin_value_group(rows, problem.v.dtype)}};
   const Index bytes =
       std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
   const bool in_order = !problem.paged() && bytes >= std::abs(keys_.stride);

@@ -8,76 +8,74 @@
 namespace attnkit {
 
 RightPanels::Storage::Storage(Arena& arena, Index depth, Index width)
-    : panels(
-          arena.take<float>(round_up(depth, kDepthUnit) * std::max(packed_columns(true), width))),
+    : panels(arena.take<float>(round_up(depth, kDepthUnit) * packed_columns(true, width))),
       work(arena.take<float>(Format::work_size(depth, width))),
-      upcoming_rows(arena.take<const std::byte*>(std::max(depth, width))) {}
+      upcoming_rows(arena.take<const std::byte*>(depth)) {}
 
-// Panels are packed in groups, and the next group's source is prefetched while one is in use.
 Range RightPanels::move_to(Index block, Index column) {
   const Range columns = source_.columns;
-  block_ = block;
-  if (source_.packed != nullptr && !source_.reused) return group_ = columns;
-  // Across rows, one panel would use only a line of each page that it touches.
-  const bool several = source_.reused || column_major(source_.matrix);
-  const Index size = several ? std::max(packed_columns(source_.prefetch), width_) : width_;
+  const Index size = group_size();
+  const Range depth = piece(block, kDepthBlock, source_.depth);
   group_ = intersection({column, column + size}, columns);
-  if (source_.packed != nullptr) return group_;
-  pack(piece(block, kDepthBlock, source_.depth), group_);
+  words_ = format_.words(depth.size());
   const bool wraps = group_.end == columns.end;
-  const Index next = wraps ? columns.begin : group_.end;
-  next_group_ = upcoming(intersection({next, next + size}, columns),
-                         piece(block + (wraps ? 1 : 0), kDepthBlock, source_.depth));
+  const Index next_column = wraps ? columns.begin : group_.end;
+  const Index next_block = wraps ? block + 1 : block;
+  const Range next_depth = piece(next_block, kDepthBlock, source_.depth);
+
+  if (const PackedWeights* packed = source_.packed) {
+    panels_ = packed->panel(block, column);
+    next_panels_ = next_depth.empty() ? panels_ : packed->panel(next_block, next_column);
+    return group_;
+  }
+  panels_ = next_panels_ = storage_.panels;
+  pack(depth);
+  next_rows_ = upcoming(intersection({next_column, next_column + size}, columns), next_depth);
   return group_;
 }
 
-float* RightPanels::panel(Index column) const {
-  if (source_.packed != nullptr) return source_.packed->panel(block_, column);
-  const Index depth = piece(block_, kDepthBlock, source_.depth).size();
-  return storage_.panels + format_.words(depth) * (column - group_.begin);
+Index RightPanels::group_size() const {
+  // Across rows, one panel would use only a line of each page that it touches.
+  if (source_.passes > 1 || (source_.packed == nullptr && column_major(source_.matrix))) {
+    return packed_columns(source_.from_memory, width_);
+  }
+  return source_.packed != nullptr ? source_.columns.size() : width_;
 }
 
-void RightPanels::provide(Index column, Index pass, Index passes, Product& product) const {
+void RightPanels::provide(Index column, Index pass, Product& product) const {
   product.right = {{panel(column), width_}};
-  const bool ends_group = column + width_ >= group_.end;
-  product.next_right = panel(ends_group ? group_.begin : column + width_);
-  if (source_.packed == nullptr) {
-    const Index panels = ceil_div(group_.size(), width_);
-    product.upcoming =
-        next_group_.share(pass * panels + (column - group_.begin) / width_, passes * panels);
-  } else if (ends_group && pass + 1 == passes) {
-    if (group_.end < source_.columns.end)
-      product.next_right = panel(group_.end);
-    else if ((block_ + 1) * kDepthBlock < source_.depth)
-      product.next_right = source_.packed->panel(block_ + 1, source_.columns.begin);
+  if (column + width_ < group_.end) {
+    product.next_right = panel(column + width_);
+  } else {
+    product.next_right = pass + 1 < source_.passes ? panels_ : next_panels_;
   }
+  if (next_rows_.count == 0) return;
+  const Index panels = ceil_div(group_.size(), width_);
+  product.upcoming =
+      next_rows_.share(pass * panels + (column - group_.begin) / width_, source_.passes * panels);
 }
 
-void RightPanels::pack(Range depth, Range columns) const {
-  const PackSource source = pack_source(source_.matrix, columns, depth);
-  if (source.depth == Depth::along_rows) {
-    for (Index first = 0; first < columns.size(); first += width_) {
-      format_.pack(source.rows.slice({first, std::min(first + width_, columns.size())}),
-                   source.depth, 1, {{panel(columns.begin + first), width_}}, storage_.work);
-    }
-    return;
-  }
-  // A few rows at a time for all the panels, while those rows are in cache.
-  const Index panel_words = format_.words(depth.size()) * width_;
-  for (Index strip = 0; strip < ceil_div(depth.size(), kDepthUnit); ++strip) {
-    const Rows rows = source.rows.slice(piece(strip, kDepthUnit, depth.size()));
-    float* first = storage_.panels + format_.words(strip * kDepthUnit) * width_;
-    for (Index panel = 0; panel < ceil_div(columns.size(), width_); ++panel) {
-      format_.pack(rows.columns(piece(panel, width_, columns.size())), source.depth, 1,
-                   {{first + panel * panel_words, width_}}, storage_.work);
+void RightPanels::pack(Range depth) const {
+  const PackSource source = pack_source(source_.matrix, group_, depth);
+  const bool along = source.depth == Depth::along_rows;
+  // Across rows, a few of them at a time go to all the panels, while they are in cache.
+  const Index strip_size = along ? depth.size() : kDepthUnit;
+  for (Index first = 0; first < depth.size(); first += strip_size) {
+    const Range strip = {first, std::min(first + strip_size, depth.size())};
+    const Index offset = format_.words(first) * width_;
+    for (Index column = 0; column < group_.size(); column += width_) {
+      const Range lanes = {column, std::min(column + width_, group_.size())};
+      format_.pack(along ? source.rows.slice(lanes) : source.rows.slice(strip).columns(lanes),
+                   source.depth, 1, {{panel(group_.begin + column) + offset, width_}},
+                   storage_.work);
     }
   }
 }
 
+// Along its rows, the hardware's own prefetching is enough.
 Upcoming RightPanels::upcoming(Range columns, Range depth) const {
-  if (!source_.prefetch || depth.empty()) return {};
-  const Rows rows = pack_source(source_.matrix, columns, depth).rows;
-  return rows.step == 1 ? rows.upcoming(storage_.upcoming_rows) : Upcoming();
+  if (!source_.from_memory || !column_major(source_.matrix) || depth.empty()) return {};
+  return pack_source(source_.matrix, columns, depth).rows.upcoming(storage_.upcoming_rows);
 }
 
 }  // namespace attnkit

@@ -23,30 +23,34 @@ class RightPanels {
     View matrix;
     Range columns;
     Index depth;
-    bool prefetch;  // of a matrix
-    bool reused;    // by several slices of rows
+    bool from_memory;
+    Index passes;  // over each group of panels
   };
 
   RightPanels(const Source& source, const Format& format, Index width, const Storage& storage)
       : source_(source), format_(format), width_(width), storage_(storage) {}
 
-  // Makes ready some panels from `column` on, and returns their columns. Call it in order.
+  // Makes ready a group of panels from `column` on, and returns their columns. Call it in order.
   Range move_to(Index block, Index column);
-  // Gives `product` one of those panels and what to prefetch, on one of some passes over them.
-  void provide(Index column, Index pass, Index passes, Product& product) const;
+  // Gives `product` one of those panels, and what to prefetch.
+  void provide(Index column, Index pass, Product& product) const;
+  Index panel_words() const { return words_ * width_; }
 
  private:
-  float* panel(Index column) const;
-  void pack(Range depth, Range columns) const;
+  Index group_size() const;
+  float* panel(Index column) const { return panels_ + words_ * (column - group_.begin); }
+  void pack(Range depth) const;
   Upcoming upcoming(Range columns, Range depth) const;
 
   Source source_;
   const Format& format_;
   Index width_;
   const Storage& storage_;
-  Index block_ = 0;
   Range group_;
-  Upcoming next_group_;
+  Index words_ = 0;  // of one column
+  float* panels_ = nullptr;
+  float* next_panels_ = nullptr;
+  Upcoming next_rows_;  // that the next group is packed from
 };
 
 }  // namespace attnkit

@@ -37,10 +37,8 @@ class TiledLoop {
         width_(task.kernels.panel_width),
         direct_(tiles_can_write_out()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
-        panels_(
-            {job_.packed, task.right, task.columns, job_.depth(),
-             plan.from_memory && job_.packed == nullptr && column_major(task.right), slices_ > 1},
-            arithmetic.right, width_, scratch.right) {}
+        panels_({job_.packed, task.right, task.columns, job_.depth(), plan.from_memory, slices_},
+                arithmetic.right, width_, scratch.right) {}
 
   void run() {
     const ArithmeticScope scope(arithmetic_);
@@ -96,7 +94,7 @@ class TiledLoop {
                          .depth = depth.size(),
                          .sums = sums_at(column).from(rows.begin, 0),
                          .carry = depth.begin > 0 ? kOnes.data() : nullptr};
-      panels_.provide(column, slice, slices_, product);
+      panels_.provide(column, slice, product);
       if (direct_ && depth.end == job_.depth() && end <= columns.end) {
         const Index first_row = task_.rows.begin + rows.begin;
         const Index stride = task_.out.strides[0];
@@ -104,7 +102,7 @@ class TiledLoop {
         if (task_.bias != nullptr) product.offsets = task_.bias + (column - task_.columns.begin);
       }
       if (wide) {
-        arithmetic_.multiply_row(product, arithmetic_.right.words(depth.size()) * width_);
+        arithmetic_.multiply_row(product, panels_.panel_words());
       } else {
         arithmetic_.multiply(product);
       }

@@ -57,7 +57,7 @@ PlannedAttention plan_attention(const AttentionProblem& problem, const Machine& 
       const Range visible = problem.visible_keys(task.sequence, row / problem.group());
       scores += intersection(visible, task.keys).size();
     }
-    planned.costs.push_back(static_cast<double>(scores));
+    planned.costs.push_back(static_cast<double>(scores * task.kv_heads));
   }
   return planned;
 }
@@ -89,6 +89,21 @@ TEST_CASE("plan: large attention, batch-1 decode included, keeps 64 cores busy")
     CAPTURE(row.text("name"));
     if (row.text("name") != "smollm-decode") check_fills_the_machine(problem_of(row));
   }
+}
+
+TEST_CASE("plan: decode reads a token's heads together, unless that would leave cores idle") {
+  const View by_token = heads_of(1, 8192, 8, 128).transposed(1, 2);
+  const View by_head = heads_of(1, 8, 8192, 128);
+  const auto heads_in_a_task = [](const View& kv, int threads) {
+    const AttentionProblem problem = {.q = heads_of(1, 32, 1, 128), .k = kv, .v = kv};
+    Machine machine = kMachines[0];
+    machine.threads = threads;
+    std::vector<AttentionPlan::Start> starts(AttentionPlan::starts_needed(problem));
+    return AttentionPlan(problem, machine, starts.data()).task(0).kv_heads;
+  };
+  CHECK(heads_in_a_task(by_token, 2) == 8);
+  CHECK(heads_in_a_task(by_head, 2) == 1);
+  check_fills_the_machine({.q = heads_of(1, 32, 1, 128), .k = by_token, .v = by_token});
 }
 
 TEST_CASE("plan: one head of one long sequence keeps 64 cores busy") {

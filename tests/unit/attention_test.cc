@@ -1,4 +1,6 @@
 // Attention against the oracles.
+#include <cmath>
+
 #include "support/attention_case.h"
 
 namespace attnkit::test {
@@ -38,6 +40,15 @@ TEST_CASE("attention: wide heads, and V narrower than K") {
       check_shape(random, {.heads = 4, .kv_len = 2 * kv_len, .dim = dim, .v_dim = v_dim}, type);
     }
   }
+}
+
+TEST_CASE("attention: decode with heads of no width still gives the LSE") {
+  const Tensor q({1, 6, 1, 0});
+  const Tensor kv({1, 2, 200, 0});
+  for_each_context(all_subjects(), [&](const Context& context) {
+    const AttentionCase call = {q, kv, kv, {.plain = {.scale = 1}}};
+    CHECK_CLOSE(call.run(context).lse, Values(6, std::log(200.0F)), {});
+  });
 }
 
 TEST_CASE("attention: a maximum that rises or falls from block to block") {

@@ -151,6 +151,31 @@ TEST_CASE("gemm: all four transposes of a product of many blocks") {
   }
 }
 
+TEST_CASE("gemm: few rows on an operand too deep for one block and too large for the caches") {
+  Random random(3);
+  constexpr Index kDepth = 8203;
+  const Index n = 10 + rounds(120);
+  for (const Tensor& b : {random.normals({kDepth, n}), random.normals({n, kDepth}).swapped()}) {
+    for (const Index m : {1, 4, 5, 7, 16, 17, 32, 33}) {
+      if (m < 10 + rounds(30)) check_gemm(random.normals({m, kDepth}), b, Tensor({m, n}));
+    }
+  }
+}
+
+TEST_CASE("gemm: more rows than stay in cache, written by the tiles or by a pass of their own") {
+  Random random(4);
+  const Index m = 520 + rounds(700);
+  const Index n = 37 + rounds(110);
+  constexpr Index kDepth = 261;
+  const Tensor a = random.normals({m, kDepth});
+  const Tensor bias = random.normals({n});
+  const Tensor spaced_rows = Tensor({m, n + 3}).slice(1, 1, n + 1);
+  for (const Tensor& b : {random.normals({kDepth, n}), random.normals({n, kDepth}).swapped()}) {
+    check_gemm(a, b, spaced_rows, {.bias = bias});
+    check_gemm(a, b, Tensor({m, n}, DType::f16), {.bias = bias});
+  }
+}
+
 TEST_CASE("gemm: random shapes, layouts, types and options") {
   for_each_seed(300, [](Random& random) {
     const Index m = random.size(random.pick({9, 100}));

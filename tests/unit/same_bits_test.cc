@@ -68,6 +68,45 @@ TEST_CASE("same bits: attention on each sequence of random batches") {
   });
 }
 
+Tensor tokens_first(const Tensor& x) { return x.swapped(1, 2).contiguous(x.dtype).swapped(1, 2); }
+
+// There a task takes several KV heads, and how many depends on the threads.
+TEST_CASE("same bits: decode from [batch, seq, heads, dim], with any options and hidden NaN") {
+  for_each_seed(60, [](Random& random) {
+    AttentionShape shape = {.batch = random.between(1, 2),
+                            .kv_heads = random.pick({2, 3, 8, 35}),
+                            .q_len = random.pick({1, 1, 2, 5}),
+                            .dim = random.size(40),
+                            .v_dim = random.size(40)};
+    shape.heads = shape.kv_heads * random.pick({1, 2, 5});
+    shape.kv_len = random.between(6, 9000 / shape.kv_heads);
+    AttentionCase by_head = plain_attention(random, shape, random.float_type());
+    by_head.options = random_attention_options(random, shape);
+    if (random.chance(40)) {
+      // Each head ends its keys elsewhere, and one has a NaN among them that the mask hides.
+      const Index hidden = random.between(1, shape.kv_len - 5);
+      by_head.options.mask =
+          Tensor({1, shape.heads, 1, shape.kv_len}).generate([&](const Dims& index) {
+            return index[3] == hidden || index[3] >= shape.kv_len - index[1] / 7 % 3 ? -kInf : 0.0F;
+          });
+      by_head.v.select(1, shape.kv_heads - 1).select(1, hidden).fill(kNaN);
+    }
+    INFO(by_head.describe());
+    const AttentionCase by_token = {by_head.q, tokens_first(by_head.k), tokens_first(by_head.v),
+                                    by_head.options};
+    for (const Subject& subject : kernel_subjects()) {
+      CAPTURE(subject.name);
+      const AttentionResult expected = by_head.run(subject.context(1));
+      for (const int threads : {1, 2, 7}) {
+        const AttentionResult result = by_token.run(subject.serial_context(threads));
+        CHECK_SAME_BITS(result.out, expected.out);
+        CHECK_SAME_BITS(result.lse, expected.lse);
+      }
+    }
+    check_attention(by_token, random);
+  });
+}
+
 TEST_CASE("same bits: self-attention alone and padded on the right") {
   Random random(6);
   constexpr Index kPadded = 300;

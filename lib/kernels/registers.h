@@ -1,0 +1,39 @@
+// With sixteen registers a tile has none to spare, and a compiler that is free to choose them ends
+// up moving and spilling sums. These two leave it no choice. Elsewhere they change nothing.
+#pragma once
+
+#include "kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+
+HWY_INLINE V mul_add_in_place(V left, V right, V sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm("vfmadd231ps %1, %2, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
+  return sum;
+#else
+  return hn::MulAdd(left, right, sum);
+#endif
+}
+
+// Keeps a tile's sum number kSum in a register of its own.
+template <std::size_t kSum, class Vector>
+HWY_INLINE Vector pinned(Vector sum) {
+#if HWY_TARGET == HWY_AVX2
+#define ATTNKIT_PIN(n)                          \
+  if constexpr (kSum + 4 == (n)) {              \
+    register auto held asm("ymm" #n) = sum.raw; \
+    asm("" : "+x"(held));                       \
+    sum.raw = held;                             \
+  }
+  // clang-format off
+  ATTNKIT_PIN(4) ATTNKIT_PIN(5) ATTNKIT_PIN(6) ATTNKIT_PIN(7) ATTNKIT_PIN(8) ATTNKIT_PIN(9)
+  ATTNKIT_PIN(10) ATTNKIT_PIN(11) ATTNKIT_PIN(12) ATTNKIT_PIN(13) ATTNKIT_PIN(14) ATTNKIT_PIN(15)
+#undef ATTNKIT_PIN
+#endif
+  return sum;
+  // clang-format on
+}
+
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();
