@@ -187,6 +187,13 @@ void AttentionLoop::pack_queries(Panel& panel) {
   panel.has_queries = true;
 }
 
+// Heads wider than one block of depth push a task's queries out of L2, so those are prefetched.
+const float* AttentionLoop::next_queries(const Panel& panel, Range depth) const {
+  if (depth.size() == problem_.dim()) return nullptr;
+  if (depth.end < problem_.dim()) return panel.queries.words[setup_.exact.right.words(depth.end)];
+  return panels_[(&panel - panels_.data() + 1) % wide_panels_].queries.words.data;
+}
+
 void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming& upcoming) {
   panel.visibility = options_.visibility(task_, panel.rows, panel.keys, block_.range());
   const Visibility& visibility = panel.visibility;
@@ -213,11 +220,8 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
          .depth = depth.size(),
          .sums = scores,
          .carry = part > 0 ? kOnes.data() : nullptr,
-         .next_right = parts > 1 && exact
-                           ? (part + 1 < parts ? queries.words[depth.end]
-                                               : queries.words.data + panel_bytes_ / 4)
-                           : nullptr,
-         .upcoming = upcoming.share(part, 2 * parts)});
+         .next_right = exact ? next_queries(panel, depth) : nullptr,
+.upcoming = upcoming.share(part, 2 * parts)});
   }
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
   (exact ? kernels_.weigh_panel : kernels_.weigh_panel_roughly)(scores_, keys.size(),
@@ -235,8 +239,7 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
        .depth = keys.size(),
        .sums = panel.sums,
        .carry = panel.has_sums ? panel.running.carry : nullptr,
-
-       .upcoming = upcoming.share(1, 2)});
+.upcoming = upcoming.share(1, 2)});
   panel.has_sums = true;
 }
 

@@ -56,7 +56,8 @@ class AttentionLoop {
   void start_panel(const AttentionTask& head, Index first_row);
   bool sum_over_keys(const AttentionTask& task, bool screen, const Partials& partials);
   Upcoming upcoming_for(Index panel, Index block, const Upcoming& keys);
-  void attend_wide(Panel& panel, Index block, const Upcoming& upcoming);
+  const float* next_queries(const Panel& panel, Range depth) const;
+ void attend_wide(Panel& panel, Index block, const Upcoming& upcoming);
   void attend_thin(std::span<Panel> panels, const Upcoming& next_block);
   const Arithmetic& arithmetic_for(Panel& panel, bool whole_block_is_open);
   void pack_queries(Panel& panel);
