@@ -189,8 +189,8 @@ struct KernelSet {
   // sums = alpha * sums + beta * addend. A factor of 0 does not read its term.
   void (*add_scaled)(float alpha, const Matrix& sums, float beta, const Rows& addend) = nullptr;
   void (*store)(const Matrix& values, const Affine&, const MutableRows& out) = nullptr;
-  // out[lane][i] = panel[i][lane] * factors[lane], for an output of step 1. The panel is readable
-  // up to a multiple of 8 rows.
+  // out[lane][i] = panel[i][lane] * factors[lane] + 0, for an output of step 1. The panel is
+  // readable up to a multiple of 8 rows.
   void (*store_panel)(const float* panel, const float* factors, const MutableRows& out) = nullptr;
 };
 

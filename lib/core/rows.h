@@ -55,7 +55,7 @@ struct BasicRows {
     return part;
   }
 
-  // `addresses` has room for each row. The step must be 1.
+  // `addresses` has room for each row. It covers the rows only if the step is 1.
   Upcoming upcoming(const std::byte** addresses) const {
     for (Index row = 0; row < count; ++row) addresses[row] = (*this)[row];
     return {addresses, count, length * size_of(type)};

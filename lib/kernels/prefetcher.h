@@ -73,5 +73,29 @@ class StreamPrefetcher {
   Index at_ = 0;
 };
 
+// Walks through the right operands that come next, at a pace of one for each product.
+struct Lookahead {
+  std::uintptr_t next = 0;
+  Index bytes = 0;  // of one operand
+  Index pace = 0;   // bytes for each pair of steps
+  Index at = 0;
+
+  template <int kLines>
+  HWY_INLINE void fetch_in_order() {
+    for (int i = 0; i < kLines; ++i) prefetch(next + at + i * pace / kLines);
+    at += pace;
+  }
+
+  // Memory is faster over four streams: a different quarter of each of the next four operands.
+  template <int kLines>
+  HWY_INLINE void fetch_in_streams() {
+    constexpr std::uintptr_t kTurn = kLines * kCacheLine;
+    const std::uintptr_t turn = at / kTurn;
+    const std::uintptr_t first = next + (turn % 4 + 1) * (3 * bytes / 4) + turn / 4 * kTurn;
+    for (int i = 0; i < kLines; ++i) prefetch(first + i * kCacheLine);
+    at += pace;
+  }
+};
+
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

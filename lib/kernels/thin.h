@@ -152,7 +152,7 @@ struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>> {
     };
     Shape::template add<true>(load_left, load_right, sum...);
     HWY_UNROLL(2)
- for (j = 1; j < group.count; ++j) Shape::add(load_left, load_right, sum...);
+    for (j = 1; j < group.count; ++j) Shape::add(load_left, load_right, sum...);
 
     const Matrix sums = part.sums.from(row, column);
     const auto at = [&](Index i)

@@ -2,125 +2,14 @@
 // against the two vectors of a right panel. A `Math` says what the words mean.
 #pragma once
 
-#include "kernels/formats.h"
 #include "kernels/prefetcher.h"
-#include "kernels/registers.h"
+#include "kernels/tile_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
 // Two sums a row, two right vectors and a broadcast must fit the registers.
 constexpr Index kTileRows = kManyRegisters ? 12 : 6;
-
-// A step takes one left word. The loop runs in pairs of steps, which take kRightRows rows of the
-// panel; `right` points at the strip's part of the first, and kStep says which of the two this is.
-struct F32Math {
-  static constexpr Index kStepDepth = 1;
-  static constexpr Index kRightRows = 2;
-  static constexpr bool kLeftScales = false;
-  static constexpr bool kRightScales = false;
-  using Sums = Floats;
-
-  static HWY_INLINE const float* strip(const float* panel, Index lane) { return panel + lane; }
-  template <int kStep>
-  static HWY_INLINE V load_right(const float* right, Index lane) {
-    return load(right + kStep * panel_width() + lane);
-  }
-  static HWY_INLINE V mul(V left, V right) { return hn::Mul(left, right); }
-  static HWY_INLINE V mul_add(V left, V right, V sum) { return mul_add_in_place(left, right, sum); }
-  static HWY_INLINE V total(V sum) { return sum; }
-};
-
-struct Bf16WeightsMath : F32Math {
-  static constexpr Index kRightRows = 1;
-  template <int kStep>
-  static HWY_INLINE V load_right(const float* right, Index lane) {
-    return kStep == 0 ? first_bf16(load(right + lane)) : second_bf16(load(right + lane));
-  }
-};
-
-struct F16WeightsMath : F32Math {
-  static constexpr Index kRightRows = 1;
-  static HWY_INLINE const float* strip(const float* panel, Index lane) { return panel + lane / 2; }
-  template <int kStep>
-  static HWY_INLINE V load_right(const float* right, Index lane) {
-    const auto* halves = reinterpret_cast<const float16_t*>(right);
-    return load_f32(kFloats, halves + kStep * panel_width() + lane);
-  }
-};
-
-// Words that hold two T each, whose products are summed as `Sum`.
-template <class T, class Sum>
-struct PairMath : F32Math {
-  static constexpr Index kStepDepth = 2;
-  static constexpr bool kLeftScales = std::is_integral_v<Sum>;
-  static constexpr bool kRightScales = true;
-  using Sums = hn::Rebind<Sum, Floats>;
-
-  static HWY_INLINE hn::Vec<Sums> mul_add(V left, V right, hn::Vec<Sums> sum) {
-    const hn::Repartition<T, Floats> pairs;
-    auto rest = hn::Zero(Sums());
-    const auto sums = hn::ReorderWidenMulAccumulate(Sums(), hn::BitCast(pairs, left),
-                                                    hn::BitCast(pairs, right), sum, rest);
-    auto result = hn::RearrangeToOddPlusEven(sums, rest);
-#if HWY_ARCH_X86
-    asm("" : "+v"(result.raw));  // or the compiler regroups integer sums and runs out of registers
-#endif
-    return result;
-  }
-  static HWY_INLINE hn::Vec<Sums> mul(V left, V right) {
-    return mul_add(left, right, hn::Zero(Sums()));
-  }
-  static HWY_INLINE V total(hn::Vec<Sums> sum) {
-    if constexpr (std::is_integral_v<Sum>) {
-      return hn::ConvertTo(kFloats, sum);
-    } else {
-      return sum;
-    }
-  }
-};
-
-// Scales one vector of finished dot products and adds it to the product's sums.
-template <class Math>
-HWY_INLINE void finish_vector(const Product& product, Index row, Index lane,
-                              hn::Vec<typename Math::Sums> sum) {
-  V value = Math::total(sum);
-  if constexpr (Math::kRightScales) {
-    if (Math::kLeftScales || product.right.scales != nullptr) {
-      value = hn::Mul(value, load(product.right.scales + lane));
-    }
-  }
-  if constexpr (Math::kLeftScales) value = hn::Mul(value, splat(product.left.scales[row]));
-  float* sums = product.sums[row] + lane;
-  if (product.carry != nullptr) value = hn::MulAdd(load(sums), load(product.carry + lane), value);
-  if (product.out.data == nullptr) return put(value, sums);
-  if (product.offsets != nullptr) value = hn::Add(value, load(product.offsets + lane));
-  put(value, product.out[row] + lane);
-}
-
-// Walks through the right operands that come next, at a pace of one for each product.
-struct Lookahead {
-  std::uintptr_t next = 0;
-  Index bytes = 0;  // of one operand
-  Index pace = 0;   // bytes for each pair of steps
-  Index at = 0;
-
-  template <int kLines>
-  HWY_INLINE void fetch_in_order() {
-    for (int i = 0; i < kLines; ++i) prefetch(next + at + i * pace / kLines);
-    at += pace;
-  }
-
-  // Memory is faster over four streams: a different quarter of each of the next four operands.
-  template <int kLines>
-  HWY_INLINE void fetch_in_streams() {
-    constexpr std::uintptr_t kTurn = kLines * kCacheLine;
-    const std::uintptr_t turn = at / kTurn;
-    const std::uintptr_t first = next + (turn % 4 + 1) * (3 * bytes / 4) + turn / 4 * kTurn;
-    for (int i = 0; i < kLines; ++i) prefetch(first + i * kCacheLine);
-    at += pace;
-  }
-};
 
 template <class Math, class Indices>
 struct Tile;
@@ -200,6 +89,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     Product product = shared;                    // copies, which the stores cannot alias
     if constexpr (!kPrefetch) product.out = {};  // known to be unused, which shortens the code
     Lookahead ahead = shared_ahead;
+    // Too short a depth has no first step. Adding to -0 gives what that would.
     const auto zero = hn::Neg(hn::Zero(typename Math::Sums()));
     for (Index row = rows.begin; row < rows.end; row += kRows) {
       upcoming.advance();

@@ -91,9 +91,9 @@ inline void transpose(const Rows& source, Index padded_count, const Matrix& out)
 
 template <class T>
 struct StorePanel {
-  using Floats32 = Transposer<float>;
-  using Strip = Floats32::Strip;
-  static constexpr Index kRows = Floats32::kRows;
+  using FromScratch = Transposer<float>;
+  using Strip = FromScratch::Strip;
+  static constexpr Index kRows = FromScratch::kRows;
 
   // Writes columns `first` to `first + width` of up to four rows.
   static HWY_INLINE void strip(const float* panel, const float* factors, T* const* to, Index count,
@@ -101,8 +101,9 @@ struct StorePanel {
     const hn::Rebind<T, Strip> narrow;
     const float* rows[kRows];
     for (Index i = 0; i < kRows; ++i) rows[i] = panel + (first + i) * panel_width();
-    Floats32::columns<true>(rows, 0, count, 1, [&](Index j, hn::Vec<Strip> sums) HWY_ATTR {
-      const auto result = from_f32<T>(Strip(), hn::Mul(sums, hn::Set(Strip(), factors[j])));
+    FromScratch::columns<true>(rows, 0, count, 1, [&](Index j, hn::Vec<Strip> sums) HWY_ATTR {
+      const auto result =
+          from_f32<T>(Strip(), hn::MulAdd(sums, hn::Set(Strip(), factors[j]), hn::Zero(Strip())));
       if (width == kRows) return hn::StoreU(result, narrow, to[j] + first);
       hn::StoreN(result, narrow, to[j] + first, width);
     });

@@ -1,6 +1,7 @@
 #include "ops/attention_loop.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <memory>
@@ -10,10 +11,8 @@
 namespace attnkit {
 namespace {
 
-// Fast arithmetic takes a block only while its typical error in a score stays below this.
-constexpr float kFastScoreError = 1.2e-3F;
-// Outside these norms, the values' squares leave the range of f32.
-constexpr float kFastLeastNorm = 1e-14F;
+// Added to the output, so that the sign of a zero cannot show a hidden value's.
+constexpr std::array<float, kOnes.size()> kZeros{};
 
 Index most_panels(const AttentionPlan& plan) { return plan.most_panels() * plan.most_heads(); }
 
@@ -138,161 +137,12 @@ bool AttentionLoop::sum_over_keys(const AttentionTask& task, bool screen,
   return true;
 }
 
-// A panel's share of the next block's keys, and the queries and outputs that are about to be
-// touched.
-Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& keys) {
-  const Upcoming share = keys.share(panel, wide_panels_);
-  if (problem_.dim() > kLongestPrefetchedRow) return {};
-  Upcoming all = {upcoming_rows_, 0, share.bytes};
-  const auto add = [&](const AttentionTask& task, Range rows, const View& view) {
-    const std::byte** const table = upcoming_rows_ + all.count;
-    all.count += query_rows(problem_, task, rows, view, table).upcoming(table).count;
-    all.bytes = std::max(all.bytes, view.shape[3] * size_of(view.dtype));
-  };
-  const Range blocks = task_.blocks();
-  if (panel + 1 < std::ssize(panels_)) {
-    if (block == blocks.begin) add(task_, panels_[panel + 1].rows, problem_.q);
-  } else if (const Range rows = following_.rows; block + 1 == blocks.end) {
-    add(following_, intersection({rows.begin, rows.begin + width_}, rows), problem_.q);
-  }
-  if (block + 1 == blocks.end) add(task_, panels_[panel].rows, problem_.out);
-  std::copy_n(share.rows, share.count, upcoming_rows_ + all.count);
-  all.count += share.count;
-  return all;
-}
-
-// A block's values share their scales, so the fast arithmetic is only for blocks with no hidden
-// key.
-const Arithmetic& AttentionLoop::arithmetic_for(Panel& panel, bool whole_block_is_open) {
-  if (setup_.fast == nullptr || !task_.blocking.fast_pays || !whole_block_is_open) {
-    return setup_.exact;
-  }
-  const Arithmetic& fast = *setup_.fast;
-  if (panel.fast_norm < 0) {
-    panel.fast_norm =
-        fast.right.pack(query_rows(problem_, task_, panel.rows, problem_.q, input_rows_),
-                        Depth::along_rows, problem_.scale, panel.fast_queries, block_.work());
-  }
-  const PackedBlock& block = block_.packed(fast);
-  const bool safe = fast.error * panel.fast_norm * block.key_norm <= kFastScoreError &&
-                    std::isfinite(block.value_norm) && block.value_norm >= kFastLeastNorm;
-  return safe ? fast : setup_.exact;
-}
-
 void AttentionLoop::pack_queries(Panel& panel) {
   if (panel.has_queries) return;
   const Format& format = panel.wide ? setup_.exact.right : kernels_.f32.left;
   format.pack(query_rows(problem_, *panel.task, panel.rows, problem_.q, input_rows_),
               Depth::along_rows, problem_.scale, panel.queries, block_.work());
   panel.has_queries = true;
-}
-
-// Heads wider than one block of depth push a task's queries out of L2, so those are prefetched.
-const float* AttentionLoop::next_queries(const Panel& panel, Range depth) const {
-  if (depth.size() == problem_.dim()) return nullptr;
-  if (depth.end < problem_.dim()) return panel.queries.words[setup_.exact.right.words(depth.end)];
-  return panels_[(&panel - panels_.data() + 1) % wide_panels_].queries.words.data;
-}
-
-void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming& upcoming) {
-  panel.visibility = options_.visibility(task_, panel.rows, panel.keys, block_.range());
-  const Visibility& visibility = panel.visibility;
-  if (visibility.keys.empty()) return;
-  const Arithmetic& arithmetic =
-      arithmetic_for(panel, visibility.open == task_.whole_block(block_number));
-  const bool exact = &arithmetic == &setup_.exact;
-  if (exact) pack_queries(panel);
-  const Operand& queries = exact ? panel.queries : panel.fast_queries;
-  const PackedBlock& block = block_.packed(arithmetic);
-  const Format& left = arithmetic.left;
-  const Range keys = {round_down(visibility.keys.begin, left.unit_depth), visibility.keys.end};
-  const Index skipped = keys.begin - block_.range().begin;
-  const Matrix scores = {scores_, width_};
-
-  const Index parts = std::max<Index>(ceil_div(problem_.dim(), kDepthBlock), 1);
-  for (Index part = 0; part < parts; ++part) {
-    const Range depth = piece(part, kDepthBlock, problem_.dim());
-    const Index word = left.words(depth.begin);
-    arithmetic.multiply(
-        {.left = {block.keys.words.from(skipped, word), block.keys.scales + skipped},
-         .right = {queries.words.from(word, 0), queries.scales},
-         .rows = keys.size(),
-         .depth = depth.size(),
-         .sums = scores,
-         .carry = part > 0 ? kOnes.data() : nullptr,
-         .next_right = exact ? next_queries(panel, depth) : nullptr,
-.upcoming = upcoming.share(part, 2 * parts)});
-  }
-  options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
-  (exact ? kernels_.weigh_panel : kernels_.weigh_panel_roughly)(scores_, keys.size(),
-                                                                panel.running);
-
-  const bool packs_weights = &arithmetic != &kernels_.f32;
-  if (packs_weights) {
-    arithmetic.right.pack(scores.rows(keys.size(), width_), Depth::across_rows, 1, weights_,
-                          block_.work());
-  }
-  arithmetic.multiply(
-      {.left = {block.values.words.from(0, left.words(skipped)), block.values.scales},
-       .right = packs_weights ? weights_ : Operand{scores},
-       .rows = problem_.v_dim(),
-       .depth = keys.size(),
-       .sums = panel.sums,
-       .carry = panel.has_sums ? panel.running.carry : nullptr,
-.upcoming = upcoming.share(1, 2)});
-  panel.has_sums = true;
-}
-
-// Neighbours that need the same keys go together, so that those are read once.
-void AttentionLoop::attend_thin(std::span<Panel> panels, const Upcoming& next_block) {
-  for (Panel& panel : panels) {
-    panel.visibility = options_.visibility(*panel.task, panel.rows, panel.keys, block_.range());
-  }
-  while (!panels.empty()) {
-    const Range keys = panels.front().visibility.keys;
-    const auto differs = [&](const Panel& panel) { return panel.visibility.keys != keys; };
-    const std::size_t count = std::ranges::find_if(panels, differs) - panels.begin();
-    if (!keys.empty()) sum_thin(panels.first(count), next_block);
-    panels = panels.subspan(count);
-  }
-}
-
-void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block) {
-  const Range keys = panels.front().visibility.keys;
-
-  const AttentionTask* first_head = panels.front().task;
-  ThinBlock block = block_.thin({first_head - heads_, panels.back().task - heads_ + 1}, keys,
-                                task_.blocking.thin_rows, next_block);
-  const std::span parts(thin_parts_, panels.size());
-  block.keys.parts = block.values.parts = parts;
-
-  Matrix next_scores = {scores_, scratch_stride(keys.size(), width_)};
-  for (std::size_t i = 0; i < panels.size(); ++i) {
-    Panel& panel = panels[i];
-    pack_queries(panel);
-    parts[i] = {.left = panel.queries.words,
-                .rows = panel.rows.size(),
-                .skip = (panel.task - first_head) * bytes_between_heads(problem_.k),
-                .length = problem_.dim(),
-                .sums = next_scores};
-    next_scores = next_scores.from(panel.rows.size(), 0);
-  }
-  kernels_.dot_rows(block.keys);
-
-  for (std::size_t i = 0; i < panels.size(); ++i) {
-    Panel& panel = panels[i];
-    const Matrix scores = parts[i].sums;
-    options_.apply(*panel.task, {scores, panel.rows, keys, false}, panel.visibility.open);
-    kernels_.weigh_rows({scores.rows(panel.rows.size(), keys.size()), scores, panel.running});
-    parts[i] = {.left = scores,
-                .rows = panel.rows.size(),
-                .skip = (panel.task - first_head) * bytes_between_heads(problem_.v),
-                .length = problem_.v_dim(),
-                .sums = panel.sums,
-                .carry = panel.has_sums ? panel.running.carry : nullptr};
-    panel.has_sums = true;
-  }
-  kernels_.mix_rows(block.values);
 }
 
 // Screening took these out for every row; the rows that see them get them back.
@@ -357,7 +207,8 @@ void AttentionLoop::finish(const Panel& panel, const Partials& partials) const {
   if (panel.wide && panel.has_sums && out.step == 1) {
     kernels_.store_panel(panel.sums.data, factors_, out);
   } else {
-    kernels_.store(sums_by_row(panel), {.row_factors = factors_}, out);
+    kernels_.store(sums_by_row(panel), {.row_factors = factors_, .row_offsets = kZeros.data()},
+                   out);
   }
   if (!problem_.lse) return;
   for_each_row(problem_, task, panel.rows, [&](Index i, Index head, Index query) {

@@ -57,7 +57,7 @@ class AttentionLoop {
   bool sum_over_keys(const AttentionTask& task, bool screen, const Partials& partials);
   Upcoming upcoming_for(Index panel, Index block, const Upcoming& keys);
   const float* next_queries(const Panel& panel, Range depth) const;
- void attend_wide(Panel& panel, Index block, const Upcoming& upcoming);
+  void attend_wide(Panel& panel, Index block, const Upcoming& upcoming);
   void attend_thin(std::span<Panel> panels, const Upcoming& next_block);
   const Arithmetic& arithmetic_for(Panel& panel, bool whole_block_is_open);
   void pack_queries(Panel& panel);

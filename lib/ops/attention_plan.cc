@@ -36,14 +36,17 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
 }
 
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)
-    : problem_(problem), panel_width_(machine.panel_width), starts_(starts) {
+    : problem_(problem),
+      panel_width_(machine.panel_width),
+      tile_rows_(machine.tile_rows),
+      starts_(starts) {
   double work = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
   Index tallest = 1;
   for (Index b = 0; b < problem.batch(); ++b) {
     const SequenceShape shape = shape_of(problem.sequence(b));
-    const SequenceBlocking blocking = block_sequence(shape, panel_width_);
+    const SequenceBlocking blocking = blocking_of(shape);
     const Index panels = ceil_div(shape.rows(), panel_width_);
     work += attention_work(shape);
     load.panels += shape.kv_heads * blocking.splits * panels;
@@ -69,7 +72,7 @@ void AttentionPlan::number_tasks() {
   starts_[0] = {};
   for (Index b = 0; b < problem_.batch(); ++b) {
     const SequenceShape shape = shape_of(problem_.sequence(b));
-    const SequenceBlocking blocking = block_sequence(shape, panel_width_);
+    const SequenceBlocking blocking = blocking_of(shape);
     const Index splits = blocking.splits;
     const Index head_blocks = ceil_div(shape.kv_heads, heads_together(blocking));
     const Index row_blocks = ceil_div(shape.rows(), most_panels_ * panel_width_);
@@ -87,7 +90,7 @@ AttentionTask AttentionPlan::head(Index batch, Index kv_head) const {
                         .rows = {},
                         .keys = {}};
   const SequenceShape shape = shape_of(task.sequence);
-  task.blocking = block_sequence(shape, panel_width_);
+  task.blocking = blocking_of(shape);
   task.rows = {0, shape.rows()};
   task.first_partial = starts_[batch].partial + kv_head * task.blocking.splits * shape.rows();
   return task;

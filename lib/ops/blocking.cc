@@ -70,12 +70,14 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const int workers = workers_for(work, machine.threads);
   GemmPlan plan{.from_memory = product_of(shape.n, shape.k) > 1 << 20, .depth_block = kDepthBlock};
   plan.thin = shape.m <= most_thin_rows(shape, plan.from_memory);
-  if (plan.thin)
+  if (plan.thin) {
     plan.depth_block =
         shape.right == RightLayout::along ? kMostDotParts * thin_dot_depth(shape.m) : kThinMixDepth;
+  }
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
-  // is paid once for each block of rows, so those are taller when it is not packed yet.
+  // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a
+  // slice of them that stays.
   const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
   const Index most_rows = shape.right == RightLayout::packed ? l2_rows : kMostUnpackedRows;
   const Index most_columns = std::max(kThinSums / shape.m, plan.thin ? 0 : kMostColumns);
@@ -127,7 +129,7 @@ SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
   return plan;
 }
 
-SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
+SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, Index tile_rows) {
   const Index rows = shape.rows();
   SequenceBlocking blocking{.wide_rows = rows};
   // Self-attention is always wide, so that padding a sequence leaves its bits alone.
@@ -138,9 +140,10 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width) {
   }
   blocking.thin_rows = rows - blocking.wide_rows;
   blocking.fast_pays = blocking.wide_rows >= 48 && shape.kv_len >= 32;
-  // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2,
-  // which is larger where vectors are.
-  const Index in_l2 = 3072 * panel_width / std::max<Index>(shape.dim + shape.v_dim, 1);
+  // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
+  // CPUs with 32 registers have a larger one.
+  const Index in_l2 =
+      (tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
   blocking.key_block =
       std::clamp<Index>(round_down(in_l2, kDepthUnit), 96, shape.short_blocks ? 128 : 256);
   // Thin products want long streams, where there are keys enough to share out.

@@ -138,7 +138,7 @@ constexpr Index thin_lead(Index row_bytes, Index group) {
   return round_up(std::max(3072 / std::max(row_bytes, kCacheLine), group * 3 / 4), kStreams);
 }
 
-SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width);
+SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, Index tile_rows);
 
 double attention_work(const SequenceShape& shape);
 

@@ -17,9 +17,7 @@ namespace {
 // A group of rows between the two passes.
 struct Weighed {
   Weighed(Arena& arena, Index rows, Index length, Index width)
-      : chunks(ceil_div(length, kSoftmaxChunk)) {
-    values.stride = scratch_stride(length, width);
-    values.data = arena.take<float>(rows * values.stride);
+      : chunks(ceil_div(length, kSoftmaxChunk)), values(take_matrix(arena, rows, length, width)) {
     for (Matrix* each : {&max, &sum, &result}) {
       each->stride = round_up(rows, width);
       each->data = arena.take<float>(chunks * each->stride);

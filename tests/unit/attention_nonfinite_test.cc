@@ -155,5 +155,22 @@ TEST_CASE("attention: a NaN query changes no bit of the other rows") {
   });
 }
 
+TEST_CASE("attention: a hidden value does not decide the sign of a zero") {
+  for (const Index q_len : {1, 40}) {
+    const Tensor q = Tensor({1, 1, q_len, 8}).fill(1);
+    const Tensor k = Tensor({1, 1, 9, 8}).fill(1);
+    const Tensor mask = Tensor(Dims{9}).fill(0);
+    mask.slice(0, 4, 5).fill(-kInf);
+    const auto with_hidden = [&](float value) {
+      const Tensor v = Tensor(k.shape).fill(-0.0F);
+      v.select(2, 4).fill(value);
+      return AttentionCase{q, k, v, {.mask = mask}};
+    };
+    for_each_context(kernel_subjects(), [&](const Context& context) {
+      CHECK_SAME_BITS(with_hidden(1).run(context).out, with_hidden(-1).run(context).out);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace attnkit::test

@@ -20,11 +20,13 @@ std::vector<BackendInfo> all_backends() {
           {"reference", "plain f64 loops", reference_backend()}};
 }
 
-BackendKind find_backend(std::string_view name) {
+Context make_context(std::string_view name, const std::string& target, int threads) {
   std::string usable;
   std::string_view reason = "there is none of that name";
   for (const BackendInfo& backend : all_backends()) {
-    if (backend.kind && (name.empty() || backend.name == name)) return *backend.kind;
+    if (backend.kind && (name.empty() || backend.name == name)) {
+      return Context({.backend = *backend.kind, .target = target, .threads = threads});
+    }
     if (backend.name == name) reason = backend.reason;
     if (backend.kind) usable += text(usable.empty() ? "" : ", ", backend.name);
   }

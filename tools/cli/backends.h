@@ -19,7 +19,7 @@ struct BackendInfo {
 // The default comes first.
 std::vector<BackendInfo> all_backends();
 
-// An empty name is the default.
-BackendKind find_backend(std::string_view name);
+// For the backend of this name. An empty name or target, or 0 threads, is the default.
+Context make_context(std::string_view name, const std::string& target, int threads);
 
 }  // namespace attnkit::cli

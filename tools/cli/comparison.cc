@@ -122,9 +122,7 @@ class Contest {
   void enter(Row& row) {
     progress_.step(text("running ", row.label()));
     try {
-      const Context context({.backend = find_backend(row.backend),
-                             .target = row.target,
-                             .threads = arguments_.threads});
+      const Context context = make_context(row.backend, row.target, arguments_.threads);
       Contender contender{&row, job_.prepare(context)};
       if (row.backend == reference_backend().name) {
         expected_ = job_.allocate(DType::f32, arguments_.lse);
@@ -182,9 +180,7 @@ std::string Row::label() const {
 }
 
 Comparison measure(const Arguments& arguments) {
-  const Context defaults({.backend = find_backend(arguments.backend),
-                          .target = arguments.target,
-                          .threads = arguments.threads});
+  const Context defaults = make_context(arguments.backend, arguments.target, arguments.threads);
   Progress progress;
   InputFiles files;
   const Job job = make_job(arguments.operation, arguments.types, files);

@@ -26,9 +26,7 @@ void write_npy(OutputFile& file, Tensor tensor) {
 
 // Returns what it did.
 std::string compute_and_write(const Arguments& arguments) {
-  const Context context({.backend = find_backend(arguments.backend),
-                         .target = arguments.target,
-                         .threads = arguments.threads});
+  const Context context = make_context(arguments.backend, arguments.target, arguments.threads);
   Progress progress;
   InputFiles inputs;
   const Job job = make_job(arguments.operation, arguments.types, inputs);

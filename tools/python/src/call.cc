@@ -75,7 +75,7 @@ bool is_instance(nb::handle object, Imported& type) {
 // Never imports PyTorch: whoever holds a tensor has done so.
 bool is_tensor(nb::handle object) {
   if (!tensor_class.loaded()) {
- if (is_instance(object, array_class)) return false;
+    if (is_instance(object, array_class)) return false;
     const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
     const nb::object type =
         torch.is_valid() ? nb::getattr(torch, "Tensor", nb::none()) : nb::none();
