@@ -203,13 +203,12 @@ struct Thin<T, std::index_sequence<kHeight...>> {
     Index work = 0;
     for (const ThinPart& part : product.parts) work += part.rows * part.length * right.count;
     StreamPrefetcher ahead(product.upcoming, work);
+    const bool listed = right.table != nullptr && right.skip == 0;
     std::array<const std::byte*, kLargestMixGroup> rows;
     for (Index first = 0; first < right.count; first += size) {
-      Group group = {right.table + first, std::min(size, right.count - first)};
-      if (right.table == nullptr || right.skip != 0) {
-        for (Index j = 0; j < group.count; ++j) rows[j] = right[first + j];
-        group.right = rows.data();
-      }
+      const Group group = {listed ? right.table + first : rows.data(),
+                           std::min(size, right.count - first)};
+      for (Index j = 0; !listed && j < group.count; ++j) rows[j] = right[first + j];
       for (ThinPart part : product.parts) {
         adapt(part, first);
         // Passes of nearly equal height.
