@@ -17,7 +17,7 @@ constexpr Index kTasksPerWorker = 4;
 constexpr Index kMostColumns = 1024;
 constexpr Index kThinSums = 16384;
 constexpr Index kMostUnpackedRows = 1152;
-constexpr Index kThinMixDepth = 2048;
+constexpr Index kThinMixDepth = 512;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
 constexpr Index kOperandCost = 8;
 constexpr Index kMostHeads = 32;
@@ -84,6 +84,13 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const Index least_row_blocks = ceil_div(shape.m, most_rows);
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
+  // Threads that share the depth rather than the columns read whole rows, as longer streams.
+  const Index depth_blocks = ceil_div(shape.k, plan.depth_block);
+  plan.shares_depth = plan.thin && plan.from_memory && shape.right == RightLayout::across &&
+                      shape.batch == 1 && workers > 1 &&
+                      (depth_blocks % workers == 0 || depth_blocks >= 8 * Index{workers});
+  const Index round = plan.shares_depth ? 1 : workers;
+
   // For each way to cut the rows, cut the columns to fill a whole number of rounds; keep the best.
   GemmPlan best;
   double best_time = std::numeric_limits<double>::infinity();
@@ -92,7 +99,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
     plan.rows = ceil_div(shape.m, least_row_blocks + way);
     plan.row_blocks = ceil_div(shape.m, plan.rows);
     const Index strips = shape.batch * plan.row_blocks;
-    const Index column_blocks = round_up(strips * least_column_blocks, workers) / strips;
+    const Index column_blocks = round_up(strips * least_column_blocks, round) / strips;
     plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
     plan.column_blocks = ceil_div(shape.n, plan.columns);
     plan.schedule = {strips * plan.column_blocks, workers};

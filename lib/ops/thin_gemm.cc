@@ -50,31 +50,68 @@ void dot(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScra
   task.kernels.dot_rows(product);
 }
 
-// Each block of depth has sums of its own, or the run of additions would be too long.
-void mix(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScratch& scratch) {
-  const Matrix left = left_operand(task.kernels, task.left, task.rows, depth, scratch.left);
-  const ThinPart part = {.left = left,
+// For a right operand whose depth runs across its rows. It sums this block of depth alone.
+void mix(const GemmTask& task, const GemmPlan& plan, Range depth, const Matrix& left_copy,
+         const Matrix& sums) {
+  const ThinPart part = {.left = left_operand(task.kernels, task.left, task.rows, depth, left_copy),
                          .rows = task.rows.size(),
                          .length = task.columns.size(),
-                         .sums = depth.begin == 0 ? scratch.sums : scratch.block_sums};
+                         .sums = sums};
   task.kernels.mix_rows({.parts = {&part, 1},
                          .right = pack_source(task.right, task.columns, depth).rows,
                          .group = plan.from_memory ? kThinStreams : kLargestMixGroup});
-  if (depth.begin == 0) return;
-  task.kernels.add_scaled(1, scratch.sums, 1, part.sums.rows(part.rows, part.length));
+}
+
+void add_block(const GemmTask& task, const Matrix& block_sums, const Matrix& sums) {
+  task.kernels.add_scaled(1, sums, 1, block_sums.rows(task.rows.size(), task.columns.size()));
+}
+
+// Adds the blocks in the order that a single task would, so the bits are the same.
+void run_sharing_depth(const BackendSetup& setup, const GemmJob& job, const GemmPlan& plan) {
+  const Index width = setup.kernels.panel_width;
+  const Index tasks = plan.schedule.tasks;
+  const Index blocks = ceil_div(job.depth(), plan.depth_block);
+  const Index stride = scratch_stride(job.out.shape[-1], width);
+  const Scratch memory = setup.executor.borrow(4 * blocks * plan.rows * stride);
+  const auto sums_of = [&](const GemmTask& task, Index block) {
+    return Matrix{reinterpret_cast<float*>(memory.data()), stride}.from(block * plan.rows,
+                                                                        task.columns.begin);
+  };
+  const Index bytes = bytes_for<ThinScratch>(job, plan, width);
+  setup.executor.run({blocks * tasks, plan.schedule.workers}, bytes, Subnormals::keep,
+                     [&](Index number, Arena arena) {
+                       const ThinScratch scratch(arena, job, plan, width);
+                       const GemmTask task(setup.kernels, job, plan, number % tasks, scratch.bias);
+                       const Index block = number / tasks;
+                       mix(task, plan, piece(block, plan.depth_block, job.depth()), scratch.left,
+                           sums_of(task, block));
+                     });
+  setup.executor.run(plan.schedule, bytes, Subnormals::keep, [&](Index number, Arena arena) {
+    const GemmTask task(setup.kernels, job, plan, number,
+                        ThinScratch(arena, job, plan, width).bias);
+    for (Index block = 1; block < blocks; ++block)
+      add_block(task, sums_of(task, block), sums_of(task, 0));
+    task.write_out(sums_of(task, 0), task.columns);
+  });
 }
 
 }  // namespace
 
 void run_thin_gemm(const BackendSetup& setup, const GemmJob& job, const GemmPlan& plan) {
+  if (plan.shares_depth) return run_sharing_depth(setup, job, plan);
   const Index width = setup.kernels.panel_width;
   const auto run_task = [&](Index number, Arena arena) {
     const ThinScratch scratch(arena, job, plan, width);
     const GemmTask task(setup.kernels, job, plan, number, scratch.bias);
     for (Index block = 0; block < ceil_div(job.depth(), plan.depth_block); ++block) {
       const Range depth = piece(block, plan.depth_block, job.depth());
-
-      (column_major(task.right) ? mix : dot)(task, plan, depth, scratch);
+      if (!column_major(task.right)) {
+        dot(task, plan, depth, scratch);
+        continue;
+      }
+      // Each block has sums of its own, or the run of additions would be too long.
+      mix(task, plan, depth, scratch.left, block == 0 ? scratch.sums : scratch.block_sums);
+      if (block > 0) add_block(task, scratch.block_sums, scratch.sums);
     }
     task.write_out(scratch.sums, task.columns);
   };

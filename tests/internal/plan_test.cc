@@ -134,6 +134,13 @@ TEST_CASE("plan: large products keep 64 cores busy") {
   }
 }
 
+TEST_CASE("plan: a few rows on a large operand share its depth, if that comes out even") {
+  Machine machine = kMachines[0];
+  machine.threads = 2;
+  CHECK(plan_gemm({1, 4, 4200, 521, RightLayout::across}, machine).shares_depth);
+  CHECK_FALSE(plan_gemm({1, 4, 4200, 1500, RightLayout::across}, machine).shares_depth);
+}
+
 TEST_CASE("plan: softmax has a task for every worker, even on one row") {
   for (const ShapeRow& row : read_shape_table("softmax")) {
     CAPTURE(row.text("name"));

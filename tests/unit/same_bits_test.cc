@@ -155,6 +155,21 @@ TEST_CASE("same bits: packed sequences of prefill and decode, together and alone
   }
 }
 
+TEST_CASE("same bits: a thin gemm whose threads share the depth") {
+  Random random(7);
+  const Tensor bias = random.normals({4200});
+  const Tensor b = random.normals({521, 4200});
+  const Tensor a = random.normals({4, 521});
+  for (const Subject& subject : kernel_subjects()) {
+    CAPTURE(subject.name);
+    const Tensor alone = Tensor({4, 4200}).fill(1);
+    const Tensor shared = alone.clone();
+    gemm(subject.context(1), a, b, alone, {.beta = 2, .bias = bias});
+    gemm(subject.context(2), a, b, shared, {.beta = 2, .bias = bias});
+    CHECK_SAME_BITS(shared, alone);
+  }
+}
+
 TEST_CASE("same bits: rows of Linear, alone and among others") {
   Random random(3);
   for (const DType type : kFloatTypes) {
