@@ -12,7 +12,8 @@ struct TiledScratch {
   TiledScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
       : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), kDepthBlock), width) {
     const Index depth = std::min(job.depth(), kDepthBlock);
-    left = take_matrix(arena, round_up(plan.rows, 32) + 32, round_up(depth, kDepthUnit), width);
+    // Any slice of the rows must be readable up to a multiple of 32.
+    left = take_matrix(arena, plan.rows + 32, round_up(depth, kDepthUnit), width);
     sums = take_matrix(arena, plan.rows, plan.columns, width);
     work = arena.take<float>(Format::work_size(depth, width));
     bias = arena.take<float>(GemmTask::bias_size(plan, width));
