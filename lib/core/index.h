@@ -33,13 +33,6 @@ constexpr Range intersection(Range a, Range b) {
   return {begin, std::max(begin, std::min(a.end, b.end))};
 }
 
-// The smallest range that holds both.
-constexpr Range hull(Range a, Range b) {
-  if (a.empty()) return b;
-  if (b.empty()) return a;
-  return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
-}
-
 // Piece number `index` when [0, total) is cut into pieces of `size`.
 constexpr Range piece(Index index, Index size, Index total) {
   return {index * size, std::min(total, (index + 1) * size)};

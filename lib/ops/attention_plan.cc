@@ -10,7 +10,7 @@ Index bytes_between_adjacent_heads(const AttentionProblem& problem) {
   for (const View* view : {&problem.k, &problem.v}) {
     const Dims& strides = view->strides;
     if (strides[3] != 1 || strides[1] <= 0 || strides[1] >= strides[2]) return 0;
-    bytes = std::max(bytes, strides[1] * size_of(view->dtype));
+    bytes = std::max(bytes, bytes_between_heads(*view));
   }
   return bytes;
 }

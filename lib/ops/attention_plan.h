@@ -7,6 +7,8 @@
 
 namespace attnkit {
 
+inline Index bytes_between_heads(const View& view) { return view.strides[1] * size_of(view.dtype); }
+
 // Some rows of one KV head of one sequence, against some of its keys. Row r is query r / group of
 // the group's head r % group. A task with no wide rows may do the same for the next few KV heads.
 struct AttentionTask {

@@ -45,8 +45,6 @@ struct ThinBlock {
   ThinProduct values;
 };
 
-inline Index bytes_between_heads(const View& view) { return view.strides[1] * size_of(view.dtype); }
-
 class KeyBlock {
  public:
   KeyBlock(Arena& arena, const AttentionSetup& setup);
