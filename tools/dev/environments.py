@@ -36,11 +36,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 def install_from_conda_forge(specs: tuple[str, ...], prefix: Path) -> None:
     installer = DEPS / INSTALLER.replace("==", "-")
-    with locked(installer):
+    env = {**os.environ, "PYTHONPATH": str(installer)}
+    with locked(installer):  # one at a time, since the environments share a download cache
         if not installer.exists():
             run(sys.executable, "-m", "pip", "install", "-q", "--target", installer, INSTALLER)
-    # In a process of its own, so that the installer's threads are gone before we exec.
-    run(sys.executable, __file__, prefix, *specs, env={**os.environ, "PYTHONPATH": str(installer)})
+        # In a process of its own, so that the installer's threads are gone before we exec.
+        run(sys.executable, __file__, prefix, *specs, env=env)
 
 
 @dataclass(frozen=True)
@@ -113,8 +114,10 @@ async def solve_and_install(prefix: str, specs: list[str]) -> None:
     import rattler  # type: ignore[import-not-found]
 
     machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
-    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+    client = rattler.Client.default_client(max_retries=5)
+    gateway = rattler.Gateway(client=client)
+    records = await rattler.solve(["conda-forge"], specs, gateway, virtual_packages=machine)
+    await rattler.install(records, prefix, client=client, show_progress=sys.stderr.isatty())
 
 
 if __name__ == "__main__":
