@@ -43,6 +43,14 @@ struct Format {
   }
 };
 
+// The least and the greatest value in each lane of a panel, if they are tracked. A NaN may upset
+// both.
+struct Extremes {
+  float* least = nullptr;
+  float* greatest = nullptr;
+  explicit operator bool() const { return least != nullptr; }
+};
+
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
 struct Product {
   Operand left;  // readable, though not used, up to a multiple of 32 rows
@@ -53,7 +61,8 @@ struct Product {
   const float* carry = nullptr;       // null: the old sums are not read
   const float* next_right = nullptr;  // of the same size; it is prefetched too
   Upcoming upcoming{};
-  // With next_right, the new sums may go to `out` instead, plus an offset for each lane if given.
+  Extremes extremes{};  // extended to take in the new sums
+  // The new sums may go to `out` instead, plus an offset for each lane if given.
   Matrix out{};
   const float* offsets = nullptr;
 };
@@ -139,6 +148,14 @@ struct MaskSummary {
   bool plain;     // within that, the mask hides nothing and adds nothing
 };
 
+// A panel of scores, to be weighed in place.
+struct ScorePanel {
+  float* scores;  // [key][lane]
+  Index keys;
+  Running running;
+  Extremes extremes;  // if they are known, that saves a pass
+};
+
 // Rows of f32 scores, to be weighed.
 struct ScoreRows {
   Rows x;  // step 1
@@ -166,8 +183,8 @@ struct KernelSet {
   void (*mix_rows)(const ThinProduct&) = nullptr;  // sums[i] = Σ left[i][j] * right[j]
 
   // Replace scores by exp(score - max), and update the running state.
-  void (*weigh_panel)(float* scores, Index keys, const Running&) = nullptr;  // [key][lane]
-  void (*weigh_panel_roughly)(float* scores, Index keys, const Running&) = nullptr;
+  void (*weigh_panel)(const ScorePanel&) = nullptr;
+  void (*weigh_panel_roughly)(const ScorePanel&) = nullptr;
   void (*weigh_rows)(const ScoreRows&) = nullptr;
 
   // A whole f32 softmax with the bits that weigh_rows and store give, for rows of step 1 and at

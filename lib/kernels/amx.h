@@ -56,7 +56,9 @@ struct Amx {
   static HWY_INLINE void finish_block(const Product& product, Range rows, const float* block) {
     for (Index row = rows.begin; row < rows.end; ++row, block += kBlock) {
       for (Index lane = 0; lane < kBlock; lane += lanes()) {
-        finish_vector<PairMath<bfloat16_t, float>>(product, row, lane, load(block + lane));
+        const V sum = new_sum<PairMath<bfloat16_t, float>>(product, row, lane, load(block + lane));
+        put_sum(product, row, lane, sum);
+        if (product.extremes) extend(product.extremes, lane, sum);
       }
     }
   }

@@ -35,5 +35,13 @@ HWY_INLINE Vector pinned(Vector sum) {
   // clang-format on
 }
 
+// Hides where a value came from, so that the compiler cannot work out every address of a tile
+// beforehand. It would have to keep them in memory.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

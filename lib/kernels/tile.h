@@ -11,6 +11,28 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 // Two sums a row, two right vectors and a broadcast must fit the registers.
 constexpr Index kTileRows = kManyRegisters ? 12 : 6;
 
+// A place along the depth of kRows left rows. x86 reaches three rows from one pointer and a stride.
+template <Index kRows>
+class LeftCursor {
+ public:
+  HWY_INLINE LeftCursor(const float* first, Index stride) : stride_(opaque(4 * stride)) {
+    for (Index i = 0; i < kPointers; ++i) pointers_[i] = first + 3 * i * stride;
+    advance(0);
+  }
+  HWY_INLINE float at(Index row, Index step) const {
+    return as<float>(reinterpret_cast<const std::byte*>(pointers_[row / 3]) +
+                     row % 3 * stride_)[step];
+  }
+  HWY_INLINE void advance(Index steps) {
+    for (const float*& pointer : pointers_) pointer = opaque(pointer + steps);
+  }
+
+ private:
+  static constexpr Index kPointers = ceil_div(kRows, 3);
+  const float* pointers_[kPointers];
+  Index stride_;
+};
+
 template <class Math, class Indices>
 struct Tile;
 
@@ -32,23 +54,23 @@ struct Tile<Math, std::index_sequence<kRow...>> {
                                          : Math::mul_add(broadcast, right_high, high));
   }
 
+  using Left = LeftCursor<kRows>;
+
   template <int kStep, bool kFirst = false>
-  static HWY_INLINE void step(const float* left, Index stride, const float* right,
-                              Sum<kRow>&... low, Sum<kRow>&... high) {
-    const V right_low = Math::template load_right<kStep>(right, 0);
-    const V right_high = Math::template load_right<kStep>(right, lanes());
-    (step_row<kFirst, kRow>(left[Index{kRow} * stride + kStep], right_low, right_high, low, high),
-     ...);
+  static HWY_INLINE void step(const Left& left, const float* right, Sum<kRow>&... low,
+                              Sum<kRow>&... high) {
+    right += kStep / 2 * Math::kRightRows * panel_width();
+    const V right_low = Math::template load_right<kStep % 2>(right, 0);
+    const V right_high = Math::template load_right<kStep % 2>(right, lanes());
+    (step_row<kFirst, kRow>(left.at(kRow, kStep), right_low, right_high, low, high), ...);
   }
 
-  template <bool kPrefetch, bool kFirst = false>
-  static HWY_INLINE void two_steps(const float*& left, Index stride, const float*& right,
-                                   Lookahead& ahead, Sum<kRow>&... low, Sum<kRow>&... high) {
+  template <int kStep, bool kPrefetch, bool kFirst = false>
+  static HWY_INLINE void two_steps(const Left& left, const float* right, Lookahead& ahead,
+                                   Sum<kRow>&... low, Sum<kRow>&... high) {
     constexpr int kLines = Math::kRightRows * (HWY_MAX_BYTES == 64 ? 2 : 1);
-    step<0, kFirst>(left, stride, right, low..., high...);
-    step<1>(left, stride, right, low..., high...);
-    left += 2;
-    right += Math::kRightRows * panel_width();
+    step<kStep, kFirst>(left, right, low..., high...);
+    step<kStep + 1>(left, right, low..., high...);
     // Short tiles come of few rows, where memory sets the speed.
     if constexpr (kPrefetch && 3 * kRows <= Math::kRightRows * kTileRows) {
       ahead.fetch_in_streams<kLines>();
@@ -57,38 +79,59 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     }
   }
 
+  static HWY_INLINE void finish(const Product& product, Index row, Index lane, Each<kRow>... low,
+                                Each<kRow>... high) {
+    ((put_sum(product, row + kRow, lane, low), put_sum(product, row + kRow, lane + lanes(), high)),
+     ...);
+    if (!product.extremes) return;
+    extend(product.extremes, lane, low...);
+    extend(product.extremes, lane + lanes(), high...);
+  }
+
   template <bool kPrefetch>
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
                              Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
-    const Index stride = product.left.words.stride;
-    const float* left = product.left.words[row];
+    Left left(product.left.words[row], product.left.words.stride);
     const float* right = Math::strip(product.right.words.data, lane);
+    const auto words = [](Index count)
+                           HWY_ATTR { return count / 2 * Math::kRightRows * panel_width(); };
     // A tile with few registers is so short that its loop needs unrolling.
     constexpr Index kTurn = kManyRegisters ? 2 : 4;
     const auto turn = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
-      two_steps<kPrefetch, first>(left, stride, right, ahead, low..., high...);
-      if constexpr (kTurn == 4) two_steps<kPrefetch>(left, stride, right, ahead, low..., high...);
+      two_steps<0, kPrefetch, first>(left, right, ahead, low..., high...);
+      if constexpr (kTurn == 4) two_steps<2, kPrefetch>(left, right, ahead, low..., high...);
+      left.advance(kTurn);
+      right += words(kTurn);
     };
     if (HWY_LIKELY(steps >= kTurn)) {
-      const float* const end = left + (steps & -kTurn);
+      const float* const end = right + words(steps & -kTurn);
       turn(std::true_type());
-      while (left != end) turn(std::false_type());
+      while (right != end) turn(std::false_type());
     }
-    if (steps % kTurn >= 2) two_steps<false>(left, stride, right, ahead, low..., high...);
-    if (steps % 2 != 0) step<0>(left, stride, right, low..., high...);
-    ((finish_vector<Math>(product, row + kRow, lane, low),
-      finish_vector<Math>(product, row + kRow, lane + lanes(), high)),
-     ...);
+    if (HWY_UNLIKELY(steps % kTurn != 0)) {
+      if (steps % kTurn >= 2) {
+        two_steps<0, false>(left, right, ahead, low..., high...);
+        left.advance(2);
+        right += words(2);
+      }
+      if (steps % 2 != 0) step<0>(left, right, low..., high...);
+    }
+
+    finish(product, row, lane, new_sum<Math>(product, row + kRow, lane, low)...,
+           new_sum<Math>(product, row + kRow, lane + lanes(), high)...);
   }
 
   // `rows` is a whole number of tiles.
   template <bool kPrefetch>
   static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead,
                                Prefetcher& upcoming) {
-    Product product = shared;                    // copies, which the stores cannot alias
-    if constexpr (!kPrefetch) product.out = {};  // known to be unused, which shortens the code
+    Product product = shared;  // copies, which the stores cannot alias
     Lookahead ahead = shared_ahead;
+    if constexpr (!kPrefetch) {  // already so, but the code is shorter if the compiler knows
+      product.sums.stride = panel_width();
+      product.out = {};
+    }
     // Too short a depth has no first step. Adding to -0 gives what that would.
     const auto zero = hn::Neg(hn::Zero(typename Math::Sums()));
     for (Index row = rows.begin; row < rows.end; row += kRows) {
@@ -119,7 +162,8 @@ HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...
   const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
   const std::uint64_t height = (rows + tiles - 1) / tiles;
   const auto split = static_cast<Index>((rows - tiles * (height - 1)) * height);
-  Lookahead ahead = {address_of(product.next_right)};
+  Lookahead ahead = {
+      address_of(product.next_right != nullptr ? product.next_right : product.right.words.data)};
   if (kPrefetch) {
     ahead.bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
     ahead.pace = ceil_div(Math::kRightRows * 8 * lanes(), static_cast<Index>(tiles));
@@ -132,8 +176,11 @@ HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...
 template <class Math>
 void multiply(const Product& product) {
   constexpr auto kHeights = std::make_index_sequence<kTileRows>();
-  if constexpr (!Math::kLeftScales) {  // integers serve attention alone, which never looks ahead
-    if (product.next_right != nullptr) return run_tiles<Math, true>(product, kHeights);
+  if constexpr (!Math::kLeftScales) {  // integers serve attention alone, whose products are all
+                                       // plain
+    const bool plain = product.next_right == nullptr && product.out.data == nullptr &&
+                       product.sums.stride == panel_width();
+    if (!plain) return run_tiles<Math, true>(product, kHeights);
   }
   run_tiles<Math, false>(product, kHeights);
 }
@@ -163,7 +210,11 @@ struct RowTile<Math, std::index_sequence<kSum...>> {
       right += Math::kRightRows * panel_width();
     }
     if (product.depth % 2 != 0) ((sum = step<0, kSum>(left, right, panel_words, sum)), ...);
-    (finish_vector<Math>(of_panel(product, kSum / 2), 0, lane + kSum % 2 * lanes(), sum), ...);
+    (finish(of_panel(product, kSum / 2), lane + kSum % 2 * lanes(), sum), ...);
+  }
+
+  static HWY_INLINE void finish(const Product& product, Index lane, V sum) {
+    put_sum(product, 0, lane, new_sum<Math>(product, 0, lane, sum));
   }
 
   static HWY_INLINE Product of_panel(Product product, Index panel) {

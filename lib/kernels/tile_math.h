@@ -75,10 +75,10 @@ struct PairMath : F32Math {
   }
 };
 
-// Scales one vector of finished dot products and adds it to the product's sums.
+// Scales one vector of finished dot products, and adds what is carried of the old sums.
 template <class Math>
-HWY_INLINE void finish_vector(const Product& product, Index row, Index lane,
-                              hn::Vec<typename Math::Sums> sum) {
+HWY_INLINE V new_sum(const Product& product, Index row, Index lane,
+                     hn::Vec<typename Math::Sums> sum) {
   V value = Math::total(sum);
   if constexpr (Math::kRightScales) {
     if (Math::kLeftScales || product.right.scales != nullptr) {
@@ -86,11 +86,23 @@ HWY_INLINE void finish_vector(const Product& product, Index row, Index lane,
     }
   }
   if constexpr (Math::kLeftScales) value = hn::Mul(value, splat(product.left.scales[row]));
-  float* sums = product.sums[row] + lane;
-  if (product.carry != nullptr) value = hn::MulAdd(load(sums), load(product.carry + lane), value);
-  if (product.out.data == nullptr) return put(value, sums);
+  if (product.carry == nullptr) return value;
+  return hn::MulAdd(load(product.sums[row] + lane), load(product.carry + lane), value);
+}
+
+HWY_INLINE void put_sum(const Product& product, Index row, Index lane, V value) {
+  if (product.out.data == nullptr) return put(value, product.sums[row] + lane);
   if (product.offsets != nullptr) value = hn::Add(value, load(product.offsets + lane));
   put(value, product.out[row] + lane);
+}
+
+template <class... Vectors>
+HWY_INLINE void extend(const Extremes& extremes, Index lane, Vectors... values) {
+  V least = load(extremes.least + lane);
+  V greatest = load(extremes.greatest + lane);
+  ((least = hn::Min(least, values), greatest = hn::Max(greatest, values)), ...);
+  put(least, extremes.least + lane);
+  put(greatest, extremes.greatest + lane);
 }
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

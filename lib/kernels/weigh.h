@@ -6,6 +6,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
+constexpr float kExpFloor = -88;
+
 // exp(x) for x <= 0, within 2e-7, or about 1e-4 if rough. NaN stays NaN, and anything below -87.7
 // gives exactly 0.
 //
@@ -20,7 +22,7 @@ struct Exp<kRough, std::index_sequence<kEach...>> {
   static constexpr float kRounder = 0x1.8p23F + 127;
 
   static HWY_INLINE V floored(V x) {
-    const V floor = splat(-88.0F);
+    const V floor = splat(kExpFloor);
 #if HWY_ARCH_X86
     return hn::Max(floor, x);  // maxps returns its second operand if either is NaN
 #else
@@ -50,15 +52,17 @@ struct Exp<kRough, std::index_sequence<kEach...>> {
              hn::MulAdd(x, splat(kTerms[0]), splat(kTerms[1]))...);
   }
 
+  // The floor is needless, and changes nothing, if no x is below it.
+  template <bool kFloor>
   static HWY_INLINE void run(Each<kEach>&... x) {
-    ((x = floored(x)), ...);
+    if constexpr (kFloor) ((x = floored(x)), ...);
     reduce(x..., hn::MulAdd(x, splat(kLog2e), splat(kRounder))...);
   }
 };
 
-template <bool kRough = false, class... Vectors>
+template <bool kRough = false, bool kFloor = true, class... Vectors>
 HWY_INLINE void exponentiate(Vectors&... x) {
-  Exp<kRough, std::index_sequence_for<Vectors...>>::run(x...);
+  Exp<kRough, std::index_sequence_for<Vectors...>>::template run<kFloor>(x...);
 }
 
 HWY_INLINE V exp_of(V x) {
@@ -74,51 +78,72 @@ HWY_INLINE V weigh_vector(V x, V max, float* out) {
   return weight;
 }
 
+// Two vectors of lanes. Returns their sums in `sum_low` and `sum_high`.
+template <bool kRough, bool kFloor>
+HWY_INLINE void weigh_strip(float* key, Index keys, V max_low, V max_high, V& sum_low,
+                            V& sum_high) {
+  const Index width = panel_width();
+  const Index n = lanes();
+  for (Index pair = 0; pair < keys / 2; ++pair, key += 2 * width) {
+    V low = hn::Sub(load(key), max_low);
+    V high = hn::Sub(load(key + n), max_high);
+    V next_low = hn::Sub(load(key + width), max_low);
+    V next_high = hn::Sub(load(key + width + n), max_high);
+    exponentiate<kRough, kFloor>(low, high, next_low, next_high);
+    put(low, key);
+    put(high, key + n);
+    put(next_low, key + width);
+    put(next_high, key + width + n);
+    // In key order, so that the bits do not depend on where the block's hidden keys were cut off.
+    sum_low = hn::Add(hn::Add(sum_low, low), next_low);
+    sum_high = hn::Add(hn::Add(sum_high, high), next_high);
+  }
+  if (keys % 2 == 0) return;
+  sum_low = hn::Add(sum_low, weigh_vector<false>(load(key), max_low, key));
+  sum_high = hn::Add(sum_high, weigh_vector<false>(load(key + n), max_high, key + n));
+}
+
+HWY_INLINE void advance(const Running& running, Index lane, V max, V sum) {
+  const V carry = exp_of(hn::Sub(load(running.max + lane), max));
+  put(max, running.max + lane);
+  put(carry, running.carry + lane);
+  put(hn::MulAdd(load(running.sum + lane), carry, sum), running.sum + lane);
+}
+
 // A NaN score may or may not reach the max, but it always reaches the sum.
 template <bool kRough>
-void weigh_panel(float* scores, Index keys, const Running& running) {
+void weigh_panel(const ScorePanel& shared) {
+  const auto [scores, keys, running, extremes] = shared;
   const Index width = panel_width();
   for (Index lane = 0; lane < width; lane += 2 * lanes()) {
     const Index upper = lane + lanes();
-    float* const end = scores + keys * width;
-    const V old_low = load(running.max + lane);
-    const V old_high = load(running.max + upper);
-    V max_low = old_low;
-    V max_high = old_high;
-    HWY_UNROLL(4)
-    for (const float* key = scores; key != end; key += width) {
-      max_low = hn::Max(max_low, load(key + lane));
-      max_high = hn::Max(max_high, load(key + upper));
+    V max_low = load(running.max + lane);
+    V max_high = load(running.max + upper);
+    bool above_floor = false;
+    if (extremes) {
+      max_low = hn::Max(max_low, load(extremes.greatest + lane));
+      max_high = hn::Max(max_high, load(extremes.greatest + upper));
+      const auto is_above = [&](Index at, V max) HWY_ATTR {
+        return hn::Ge(hn::Sub(load(extremes.least + at), max), splat(kExpFloor));
+      };
+      above_floor =
+          hn::AllTrue(kFloats, hn::And(is_above(lane, max_low), is_above(upper, max_high)));
+    } else {
+      HWY_UNROLL(4)
+      for (Index key = 0; key < keys; ++key) {
+        max_low = hn::Max(max_low, load(scores + key * width + lane));
+        max_high = hn::Max(max_high, load(scores + key * width + upper));
+      }
     }
     V sum_low = hn::Zero(kFloats);
     V sum_high = hn::Zero(kFloats);
-    float* key = scores;
-    for (; key + width < end; key += 2 * width) {
-      V low = hn::Sub(load(key + lane), max_low);
-      V high = hn::Sub(load(key + upper), max_high);
-      V next_low = hn::Sub(load(key + width + lane), max_low);
-      V next_high = hn::Sub(load(key + width + upper), max_high);
-      exponentiate<kRough>(low, high, next_low, next_high);
-      put(low, key + lane);
-      put(high, key + upper);
-      put(next_low, key + width + lane);
-      put(next_high, key + width + upper);
-      // In key order, so that the bits do not depend on where the block's hidden keys were cut off.
-      sum_low = hn::Add(hn::Add(sum_low, low), next_low);
-      sum_high = hn::Add(hn::Add(sum_high, high), next_high);
+    if (above_floor) {
+      weigh_strip<kRough, false>(scores + lane, keys, max_low, max_high, sum_low, sum_high);
+    } else {
+      weigh_strip<kRough, true>(scores + lane, keys, max_low, max_high, sum_low, sum_high);
     }
-    if (key != end) {
-      sum_low = hn::Add(sum_low, weigh_vector<false>(load(key + lane), max_low, key + lane));
-      sum_high = hn::Add(sum_high, weigh_vector<false>(load(key + upper), max_high, key + upper));
-    }
-    const V carry_low = exp_of(hn::Sub(old_low, max_low));
-    const V carry_high = exp_of(hn::Sub(old_high, max_high));
-    put(max_low, running.max + lane);
-    put(max_high, running.max + upper);
-    put(carry_low, running.carry + lane);
-    put(carry_high, running.carry + upper);
-    put(hn::MulAdd(load(running.sum + lane), carry_low, sum_low), running.sum + lane);
-    put(hn::MulAdd(load(running.sum + upper), carry_high, sum_high), running.sum + upper);
+    advance(running, lane, max_low, sum_low);
+    advance(running, upper, max_high, sum_high);
   }
 }
 

@@ -53,6 +53,7 @@ AttentionLoop::AttentionLoop(Arena& arena, const AttentionSetup& setup)
   const Index keys = setup.plan.longest_block();
   const Index thin_rows = setup.plan.most_heads() * setup.plan.most_thin_rows();
   scores_ = take_matrix(arena, std::max(width_, thin_rows), keys, width_).data;
+  extremes_ = {arena.take<float>(width_), arena.take<float>(width_)};
   weights_ = {{arena.take<float>(width_ * longest_words(setup, keys)), width_},
               arena.take<float>(width_)};
   finished_ = take_matrix(arena, width_, problem_.v_dim(), width_);

@@ -81,8 +81,9 @@ class AttentionLoop {
   Index panel_bytes_;
   std::byte* panel_storage_;
   float* scores_;
-  Operand weights_;  // the scores again, packed, where the arithmetic is not f32
-  Matrix finished_;  // one panel's sums as [row][v_dim]
+  Extremes extremes_;  // of a wide panel's scores
+  Operand weights_;    // the scores again, packed, where the arithmetic is not f32
+  Matrix finished_;    // one panel's sums as [row][v_dim]
   ThinPart* thin_parts_;
   float* factors_;
   const std::byte** input_rows_;

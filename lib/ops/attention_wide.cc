@@ -1,6 +1,7 @@
 // The attention loop's step for a wide panel.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ops/attention_loop.h"
 #include "ops/query_rows.h"
@@ -78,6 +79,11 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
   const Index skipped = keys.begin - block_.range().begin;
   const Matrix scores = {scores_, width_};
 
+  // The tiles find the extremes for next to nothing, but only of scores as they leave them.
+  const Extremes extremes = options_.changes_scores(keys, visibility.open) ? Extremes{} : extremes_;
+  std::fill_n(extremes_.least, width_, std::numeric_limits<float>::infinity());
+  std::fill_n(extremes_.greatest, width_, kLowest);
+
   const Index parts = std::max<Index>(ceil_div(problem_.dim(), kDepthBlock), 1);
   for (Index part = 0; part < parts; ++part) {
     const Range depth = piece(part, kDepthBlock, problem_.dim());
@@ -90,11 +96,12 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
          .sums = scores,
          .carry = part > 0 ? kOnes.data() : nullptr,
          .next_right = exact ? next_queries(panel, depth) : nullptr,
-         .upcoming = upcoming.share(part, 2 * parts)});
+         .upcoming = upcoming.share(part, 2 * parts),
+         .extremes = part + 1 == parts ? extremes : Extremes{}});
   }
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
-  (exact ? kernels_.weigh_panel : kernels_.weigh_panel_roughly)(scores_, keys.size(),
-                                                                panel.running);
+  (exact ? kernels_.weigh_panel
+         : kernels_.weigh_panel_roughly)({scores_, keys.size(), panel.running, extremes});
 
   const bool packs_weights = &arithmetic != &kernels_.f32;
   if (packs_weights) {

@@ -28,6 +28,9 @@ class ScoreOptions {
   Visibility visibility(const AttentionTask& task, Range rows, const KeyRanges& ranges,
                         Range block) const;
 
+  bool changes_scores(Range keys, Range open) const {
+    return open != keys || problem_.softcap != 0 || !problem_.alibi_slopes.empty();
+  }
   void apply(const AttentionTask& task, const Scores& scores, Range open) const;
 
  private:
