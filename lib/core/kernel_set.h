@@ -105,7 +105,7 @@ struct ThinPart {
 struct ThinProduct {
   std::span<const ThinPart> parts{};
   Rows right;
-  Upcoming upcoming{};  // fetched kStreams rows at a time, side by side
+  Upcoming upcoming{};  // row i of these is prefetched while right row i is used
   // A multiple of 4, up to kDotGroup or kLargestMixGroup. mix_rows sums each group by itself.
   Index group = 0;
 };

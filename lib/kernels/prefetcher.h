@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/registers.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -35,42 +35,48 @@ class Prefetcher {
   Index credit_ = 0;
 };
 
-// Prefetches kStreams rows side by side, a line of each at a time, in step with `work` units.
+// Prefetches kStreams rows side by side, from inside a tile's loop: a burst between tiles would
+// leave both memory and the multipliers waiting.
 class StreamPrefetcher {
  public:
-  StreamPrefetcher(const Upcoming& upcoming, Index work)
-      : next_(upcoming.rows),
-        end_(upcoming.rows + (upcoming.bytes > 0 ? round_down(upcoming.count, kStreams) : 0)),
-        bytes_(upcoming.bytes) {
-    if (next_ == end_) return;
-    work_per_turn_ = work / ((end_ - next_) / kStreams * ceil_div(bytes_, kCacheLine));
+  // `work_per_row` is what advance() is told for each row of the product that runs meanwhile.
+  StreamPrefetcher(const Upcoming& upcoming, Index work_per_row)
+      : upcoming_(upcoming),
+        work_per_turn_(ceil_div(kStreams * work_per_row,
+                                std::max<Index>(ceil_div(upcoming.bytes, kCacheLine), 1))) {}
+
+  // Each group starts afresh, so that the branches repeat and can be predicted.
+  HWY_INLINE void move_to(Index row) {
+    const bool any = row + kStreams <= upcoming_.count && upcoming_.bytes > 0;
+    credit_ = any ? 0 : kNever;
+    if (any) rows_ = upcoming_.rows + row;
+    at_ = 0;
   }
 
   HWY_INLINE void advance(Index work) {
-    if (next_ == end_) return;
-    Index credit = credit_ + work;
-    Index at = at_;
-    const std::byte* const* next = next_;
-    for (; credit > 0 && next != end_; credit -= work_per_turn_) {
-      for (Index i = 0; i < kStreams; ++i) prefetch(address_of(next[i]) + at);
-      at += kCacheLine;
-      if (at >= bytes_) {
-        at = 0;
-        next += kStreams;
-      }
+    for (credit_ -= work; credit_ < 0; credit_ += work_per_turn_) {
+      for (Index i = 0; i < kStreams; ++i) prefetch(address_of(rows_[i]) + at_);
+      at_ += kCacheLine;
+      if (HWY_LIKELY(at_ < upcoming_.bytes)) continue;
+      at_ = 0;
+      rows_ += kStreams;
+      if (upcoming_.rows + upcoming_.count - rows_ < kStreams) credit_ = kNever;
     }
-    credit_ = credit;
-    at_ = at;
-    next_ = next;
+  }
+
+  HWY_INLINE void resume(const StreamPrefetcher& copy) {
+    rows_ = copy.rows_;
+    at_ = copy.at_;
+    credit_ = copy.credit_;
   }
 
  private:
-  const std::byte* const* next_;
-  const std::byte* const* end_;
-  Index bytes_;
-  Index work_per_turn_ = 0;
-  Index credit_ = 0;
+  static constexpr Index kNever = std::numeric_limits<Index>::max() / 2;
+  Upcoming upcoming_;
+  Index work_per_turn_;
+  const std::byte* const* rows_ = nullptr;
   Index at_ = 0;
+  Index credit_ = kNever;
 };
 
 // Walks through the right operands that come next, at a pace of one for each product.

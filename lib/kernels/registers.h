@@ -1,5 +1,6 @@
 // With sixteen registers a tile has none to spare, and a compiler that is free to choose them ends
-// up moving and spilling sums. These two leave it no choice. Elsewhere they change nothing.
+// up moving and spilling sums and addresses. These leave it no choice. Elsewhere they change
+// nothing.
 #pragma once
 
 #include "kernels/simd.h"
@@ -39,9 +40,33 @@ HWY_INLINE Vector pinned(Vector sum) {
 // beforehand. It would have to keep them in memory.
 template <class T>
 HWY_INLINE T opaque(T value) {
+#if HWY_ARCH_X86
   asm volatile("" : "+r"(value));
+#endif
   return value;
 }
+
+// A place along kRows rows, in few registers: x86 reaches three rows from a pointer and a stride.
+template <Index kRows>
+class RowCursor {
+ public:
+  HWY_INLINE explicit RowCursor(const Matrix rows) : stride_(opaque(4 * rows.stride)) {
+    pointers_[0] = reinterpret_cast<std::byte*>(rows.data);
+    for (Index i = 1; i < kPointers; ++i) pointers_[i] = pointers_[i - 1] + 3 * stride_;
+    advance(0);
+  }
+  HWY_INLINE float* operator[](Index row) const {
+    return reinterpret_cast<float*>(pointers_[row / 3] + row % 3 * stride_);
+  }
+  HWY_INLINE void advance(Index columns) {
+    for (std::byte*& pointer : pointers_) pointer = opaque(pointer + 4 * columns);
+  }
+
+ private:
+  static constexpr Index kPointers = ceil_div(kRows, 3);
+  std::byte* pointers_[kPointers];
+  Index stride_;
+};
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -11,28 +11,6 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 // Two sums a row, two right vectors and a broadcast must fit the registers.
 constexpr Index kTileRows = kManyRegisters ? 12 : 6;
 
-// A place along the depth of kRows left rows. x86 reaches three rows from one pointer and a stride.
-template <Index kRows>
-class LeftCursor {
- public:
-  HWY_INLINE LeftCursor(const float* first, Index stride) : stride_(opaque(4 * stride)) {
-    for (Index i = 0; i < kPointers; ++i) pointers_[i] = first + 3 * i * stride;
-    advance(0);
-  }
-  HWY_INLINE float at(Index row, Index step) const {
-    return as<float>(reinterpret_cast<const std::byte*>(pointers_[row / 3]) +
-                     row % 3 * stride_)[step];
-  }
-  HWY_INLINE void advance(Index steps) {
-    for (const float*& pointer : pointers_) pointer = opaque(pointer + steps);
-  }
-
- private:
-  static constexpr Index kPointers = ceil_div(kRows, 3);
-  const float* pointers_[kPointers];
-  Index stride_;
-};
-
 template <class Math, class Indices>
 struct Tile;
 
@@ -54,7 +32,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
                                          : Math::mul_add(broadcast, right_high, high));
   }
 
-  using Left = LeftCursor<kRows>;
+  using Left = RowCursor<kRows>;
 
   template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(const Left& left, const float* right, Sum<kRow>&... low,
@@ -62,7 +40,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     right += kStep / 2 * Math::kRightRows * panel_width();
     const V right_low = Math::template load_right<kStep % 2>(right, 0);
     const V right_high = Math::template load_right<kStep % 2>(right, lanes());
-    (step_row<kFirst, kRow>(left.at(kRow, kStep), right_low, right_high, low, high), ...);
+    (step_row<kFirst, kRow>(left[kRow][kStep], right_low, right_high, low, high), ...);
   }
 
   template <int kStep, bool kPrefetch, bool kFirst = false>
@@ -92,7 +70,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
                              Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
-    Left left(product.left.words[row], product.left.words.stride);
+    Left left(product.left.words.from(row, 0));
     const float* right = Math::strip(product.right.words.data, lane);
     const auto words = [](Index count)
                            HWY_ATTR { return count / 2 * Math::kRightRows * panel_width(); };

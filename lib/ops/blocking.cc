@@ -156,7 +156,9 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, I
   // Thin products want long streams, where there are keys enough to share out.
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
-  if (blocking.wide_rows == 0) blocking.key_block = all_keys >= 4096 ? 512 : 256;
+  if (blocking.wide_rows == 0) {
+    blocking.key_block = all_keys >= 128 * 1024 ? 1024 : all_keys >= 4096 ? 512 : 256;
+  }
 
   // Splits give a few queries on many keys up to 128 tasks. Each stays much larger than the partial
   // result that it leaves behind.

@@ -125,13 +125,11 @@ inline constexpr Range kFastDims = {32, 4097};
 // Longer rows are streams that the hardware prefetches well by itself.
 inline constexpr Index kLongestPrefetchedRow = 255;
 
-// The keys and the values that thin panels take together: few, so that memory is read nearly in
-// order. `type` is the caller's, so that a widened copy is summed in the same order.
-constexpr Index thin_key_group(Index rows, Index heads) {
-  return rows <= kMemoryBoundRows && heads > 1 ? 8 : kDotGroup;
-}
+// The values that thin panels take together: few where memory sets the speed, so that it is read
+// nearly in order. `type` is the caller's, so that a widened copy is summed in the same order.
 constexpr Index thin_value_group(Index rows, DType type) {
-  return rows <= kMemoryBoundRows ? 8 : 64 / size_of(type);
+  if (rows <= kMemoryBoundRows) return 8;
+  return rows <= kThinRowsOnePass && type == DType::f32 ? 16 : 32;
 }
 
 // How many rows a thin product prefetches ahead of itself. More would crowd the L1 cache.

@@ -128,14 +128,14 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
     all.skip += heads.begin * bytes_between_heads(view);
     return interleave(all.slice({keys.begin - range_.begin, keys.end - range_.begin}), table);
   };
-  ThinBlock block = {{.right = ordered(keys_, problem.k, thin_order_),
-                      .group = thin_key_group(rows, heads.size())},
+  ThinBlock block = {{.right = ordered(keys_, problem.k, thin_order_), .group = kDotGroup},
                      {.right = ordered(values_, problem.v, thin_order_ + count),
                       .group = thin_value_group(rows, problem.v.dtype)}};
   const Index bytes =
       std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
-  const bool in_order = !problem.paged() && bytes >= std::abs(keys_.stride);
-  if (in_order && rows <= kMemoryBoundRows) return block;
+  // One f32 row along one head does little but load, and the hardware follows that by itself.
+  const bool in_order = heads.size() == 1 && !problem.paged() && bytes >= std::abs(keys_.stride);
+  if (in_order && rows == 1 && problem.v.dtype == DType::f32) return block;
 
   const Index key_lead = std::min(thin_lead(bytes, kDotGroup), count);
   const Index value_lead = std::min(thin_lead(bytes, block.values.group), count);

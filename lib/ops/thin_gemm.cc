@@ -44,7 +44,7 @@ void dot(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScra
   ThinProduct product = {.parts = std::span(parts).first(count),
                          .right = right,
                          .group = rows <= kMemoryBoundRows ? kStreams : kDotGroup};
-  if (plan.from_memory && rows > kThinRowsOnePass && right.count > kDotGroup) {
+  if (plan.from_memory && rows > kMemoryBoundRows && right.count > kDotGroup) {
     product.upcoming = right.slice({kDotGroup, right.count}).upcoming(scratch.upcoming_rows);
   }
   task.kernels.dot_rows(product);
