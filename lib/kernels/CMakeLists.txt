@@ -1,5 +1,13 @@
 set(ATTNKIT_TARGETS "" CACHE STRING "The CPU targets to compile, as a list; empty for all")
 
+# GCC's schedulers undo the order of a tile. The first, on Arm, moves loads up until the sums spill;
+# the second, on x86, costs short tiles up to a tenth.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(ATTNKIT_KEEP_ORDER -fno-schedule-insns)
+else()
+  set(ATTNKIT_KEEP_ORDER -fno-schedule-insns2)
+endif()
+
 # Compiles kernel_set.cc into `owner`, with the entry point attnkit::<name>_kernels(). Further
 # arguments are compile definitions. No -m flag is given: Highway's pragmas enable the instructions
 # for the kernels alone.
@@ -13,6 +21,8 @@ function(attnkit_add_kernels owner name highway_target)
     ATTNKIT_NAMESPACE=target_${name} ATTNKIT_ENTRY=${name}_kernels ${ARGN})
   # Fusing only where the source says so keeps a result's bits the same on every code path.
   target_compile_options(attnkit_kernels_${name} PRIVATE -ffp-contract=off -fno-math-errno)
+  target_compile_options(attnkit_kernels_${name} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:${ATTNKIT_KEEP_ORDER}>)
   target_sources(${owner} PRIVATE $<TARGET_OBJECTS:attnkit_kernels_${name}>)
 endfunction()
 

@@ -54,14 +54,10 @@ class StreamPrefetcher {
   }
 
   HWY_INLINE void advance(Index work) {
-    for (credit_ -= work; credit_ < 0; credit_ += work_per_turn_) {
-      for (Index i = 0; i < kStreams; ++i) prefetch(address_of(rows_[i]) + at_);
-      at_ += kCacheLine;
-      if (HWY_LIKELY(at_ < upcoming_.bytes)) continue;
-      at_ = 0;
-      rows_ += kStreams;
-      if (upcoming_.rows + upcoming_.count - rows_ < kStreams) credit_ = kNever;
-    }
+    credit_ -= work;
+    if (credit_ >= 0) return;
+    do fetch_a_line_of_each();
+    while (HWY_UNLIKELY(credit_ < 0));
   }
 
   HWY_INLINE void resume(const StreamPrefetcher& copy) {
@@ -71,6 +67,16 @@ class StreamPrefetcher {
   }
 
  private:
+  HWY_INLINE void fetch_a_line_of_each() {
+    for (Index i = 0; i < kStreams; ++i) prefetch(address_of(rows_[i]) + at_);
+    credit_ += work_per_turn_;
+    at_ += kCacheLine;
+    if (HWY_LIKELY(at_ < upcoming_.bytes)) return;
+    at_ = 0;
+    rows_ += kStreams;
+    if (upcoming_.rows + upcoming_.count - rows_ < kStreams) credit_ = kNever;
+  }
+
   static constexpr Index kNever = std::numeric_limits<Index>::max() / 2;
   Upcoming upcoming_;
   Index work_per_turn_;

@@ -1,6 +1,5 @@
-// With sixteen registers a tile has none to spare, and a compiler that is free to choose them ends
-// up moving and spilling sums and addresses. These leave it no choice. Elsewhere they change
-// nothing.
+// A tile has no registers to spare, and a compiler that is free to choose them ends up moving and
+// spilling sums and addresses. On x86, these leave it no choice.
 #pragma once
 
 #include "kernels/simd.h"
@@ -9,8 +8,8 @@ HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
 HWY_INLINE V mul_add_in_place(V left, V right, V sum) {
-#if HWY_TARGET == HWY_AVX2
-  asm("vfmadd231ps %1, %2, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231ps %1, %2, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
   return sum;
 #else
   return hn::MulAdd(left, right, sum);
@@ -56,6 +55,7 @@ class RowCursor {
     advance(0);
   }
   HWY_INLINE float* operator[](Index row) const {
+    if (row % 3 != 0) stride_ = opaque(stride_);  // an address that is used once needs no register
     return reinterpret_cast<float*>(pointers_[row / 3] + row % 3 * stride_);
   }
   HWY_INLINE void advance(Index columns) {
@@ -65,7 +65,7 @@ class RowCursor {
  private:
   static constexpr Index kPointers = ceil_div(kRows, 3);
   std::byte* pointers_[kPointers];
-  Index stride_;
+  mutable Index stride_;
 };
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

@@ -26,10 +26,15 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   static HWY_INLINE void step_row(float left, V right_low, V right_high, Sum<0>& low,
                                   Sum<0>& high) {
     const V broadcast = splat(left);
-    low = pinned<2 * kOfRow>(kFirst ? Math::mul(broadcast, right_low)
-                                    : Math::mul_add(broadcast, right_low, low));
-    high = pinned<2 * kOfRow + 1>(kFirst ? Math::mul(broadcast, right_high)
-                                         : Math::mul_add(broadcast, right_high, high));
+    if constexpr (kFirst || !Math::kFused) {
+      const auto low_product = Math::mul(broadcast, right_low);
+      const auto high_product = Math::mul(broadcast, right_high);
+      low = pinned<2 * kOfRow>(kFirst ? low_product : hn::Add(low, low_product));
+      high = pinned<2 * kOfRow + 1>(kFirst ? high_product : hn::Add(high, high_product));
+    } else {
+      low = pinned<2 * kOfRow>(Math::mul_add(broadcast, right_low, low));
+      high = pinned<2 * kOfRow + 1>(Math::mul_add(broadcast, right_high, high));
+    }
   }
 
   using Left = RowCursor<kRows>;

@@ -12,6 +12,8 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 struct F32Math {
   static constexpr Index kStepDepth = 1;
   static constexpr Index kRightRows = 2;
+  static constexpr bool kFused =
+      true;  // if not, a row's two products come before its two additions
   static constexpr bool kLeftScales = false;
   static constexpr bool kRightScales = false;
   using Sums = Floats;
@@ -48,6 +50,7 @@ struct F16WeightsMath : F32Math {
 template <class T, class Sum>
 struct PairMath : F32Math {
   static constexpr Index kStepDepth = 2;
+  static constexpr bool kFused = HWY_TARGET != HWY_AVX2;
   static constexpr bool kLeftScales = std::is_integral_v<Sum>;
   static constexpr bool kRightScales = true;
   using Sums = hn::Rebind<Sum, Floats>;
