@@ -1,11 +1,11 @@
 set(ATTNKIT_TARGETS "" CACHE STRING "The CPU targets to compile, as a list; empty for all")
 
-# GCC's schedulers undo the order of a tile. The first, on Arm, moves loads up until the sums spill;
-# the second, on x86, costs short tiles up to a tenth.
+# These GCC passes undo the order of a tile. On Arm, loads are moved up until the sums spill. On
+# x86, short tiles lose up to a tenth, and row pointers take a detour through vector registers.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(ATTNKIT_KEEP_ORDER -fno-schedule-insns)
 else()
-  set(ATTNKIT_KEEP_ORDER -fno-schedule-insns2)
+  set(ATTNKIT_KEEP_ORDER -fno-schedule-insns2 -fno-tree-slp-vectorize)
 endif()
 
 # Compiles kernel_set.cc into `owner`, with the entry point attnkit::<name>_kernels(). Further

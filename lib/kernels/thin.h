@@ -74,7 +74,8 @@ struct Thin<T, std::index_sequence<kHeight...>> {
   }
 
   static void mix(const ThinProduct& product) {
-    static constexpr Run kTiles[] = {MixTile<T, kHeight + 1, mix_vectors(kHeight + 1)>::run...};
+    static constexpr Run kTiles[] = {
+        MixTile<T, kHeight + 1, mix_vectors(kHeight + 1)>::run_or_narrower...};
     run(product, kTiles, &ThinPart::left);
   }
 };

@@ -50,6 +50,14 @@ HWY_INLINE void sum_lanes(const Matrix vectors, Index count, const float* carry,
   }
 }
 
+// The last `count` elements of a row, which are fewer than a vector, and then zeros.
+template <class T>
+HWY_INLINE V load_end(const T* row, Index first, Index count) {
+  // Without masked loads, it is quicker to take the row's last whole vector.
+  if (!HWY_MEM_OPS_MIGHT_FAULT || first == 0) return load_some_f32(kFloats, row + first, count);
+  return hn::SlideDownLanes(kFloats, load_wide(row + first + count - lanes()), lanes() - count);
+}
+
 // Dot products of kRows left rows, with a vector of partial sums for each. Their lanes are summed
 // after a whole group, because doing it after each tile would leave the multipliers idle.
 template <class T, Index kRows, Index kColumns,
@@ -92,9 +100,8 @@ struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>> {
       }
       if (k < depth) {
         float tails[kColumns][hn::MaxLanes(kFloats)];
-        for (Index j = 0; j < kColumns; ++j) {
-          put(load_some_f32(kFloats, right[j] + k, opaque(depth) - k), tails[j]);
-        }
+        const Index count = opaque(depth) - k;
+        for (Index j = 0; j < kColumns; ++j) put(load_end(right[j], k, count), tails[j]);
         Shape::add([&](Index row) HWY_ATTR { return load(left[row]); },
                    [&](Index j) HWY_ATTR { return load(tails[j]); }, sum...);
       }

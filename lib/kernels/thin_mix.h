@@ -6,13 +6,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
-// kRows left rows against kVectors vectors of each right row.
-template <class T, Index kRows, Index kVectors,
+// kRows left rows against kVectors vectors of each right row. If kRagged, the row ends inside the
+// last vector, which then overlaps the one before.
+template <class T, Index kRows, Index kVectors, bool kRagged = false,
           class Sums = std::make_index_sequence<kRows * kVectors>>
 struct MixTile;
 
-template <class T, Index kRows, Index kVectors, std::size_t... kSum>
-struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>> {
+template <class T, Index kRows, Index kVectors, bool kRagged, std::size_t... kSum>
+struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
   using Shape = OuterProduct<kRows, kVectors>;
 
   template <class AddOld>
@@ -27,11 +28,12 @@ struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>> {
                              Each<kSum>... sum) {
     RowCursor<kRows> left(part.left);
     const std::byte* const* right = group.right;
+    const Index overlap = kRagged ? kVectors * lanes() - part.length : 0;
     const auto step = [&](auto first, Index j) HWY_ATTR __attribute__((always_inline)) {
       const T* values = as<T>(right[j] + part.skip);
       const auto load_right = [&](Index vector) HWY_ATTR {
-        return kVectors == 1 ? load_some_f32(kFloats, values, part.length)
-                             : load_wide(values + vector * lanes());
+        if (kVectors == 1) return load_some_f32(kFloats, values, part.length);
+        return load_wide(values + vector * lanes() - (vector + 1 == kVectors ? overlap : 0));
       };
       Shape::template add<first>([&](Index i) HWY_ATTR { return splat(left[i][j]); }, load_right,
                                  sum...);
@@ -50,6 +52,11 @@ struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>> {
     }
     if (HWY_UNLIKELY(group.count % 2 != 0)) step(std::false_type(), 0);
 
+    if constexpr (kRagged) {
+      ((sum = Shape::column(kSum) + 1 < kVectors ? sum : hn::SlideDownLanes(kFloats, sum, overlap)),
+       ...);
+    }
+
     const auto whole = [](V value, const float* old, Index /*row*/)
                            HWY_ATTR { return hn::Add(load(old), value); };
     const auto scaled = [&](V value, const float* old, Index row) HWY_ATTR {
@@ -61,24 +68,39 @@ struct MixTile<T, kRows, kVectors, std::index_sequence<kSum...>> {
     finish(part.sums, none, sum...);
   }
 
-  // Leaves the columns that are too few for this tile to a narrower one.
+  // Whether a tile of this width is the one to start on `length` columns. Two tiles of several
+  // vectors beat a wider one and one of a single vector.
+  static HWY_INLINE bool suits(Index length) {
+    const Index width = kVectors * lanes();
+    if (kVectors == 1) return length > 0;
+    if (kRagged) return length > width - lanes() && length < width;
+    const bool leaves_one = length > width && length <= width + lanes();
+    return length >= width && !(leaves_one && (kVectors == 3 || kVectors == 4));
+  }
+
   static HWY_NOINLINE void run(const Group& shared_group, const ThinPart& shared,
                                StreamPrefetcher& shared_ahead) {
     const Group group = shared_group;  // copies, which the stores cannot alias
     ThinPart part = shared;
     StreamPrefetcher ahead = shared_ahead;
-    const Index width = kVectors * lanes();
-    // Two tiles of two vectors beat one of three and one of a single vector.
-    const Index spared = kVectors == 3 && part.length / lanes() % 3 == 1 ? width : 0;
-    for (; part.length >= (kVectors == 1 ? 1 : width + spared); part.length -= width) {
+    do {
       mix(group, part, ahead, (void(kSum), splat(-0.0F))...);
-      part.skip += width * Index{sizeof(T)};
-      part.sums.data += width;
-    }
+      part.skip += kVectors * lanes() * Index{sizeof(T)};
+      part.length -= kVectors * lanes();
+      part.sums.data += kVectors * lanes();
+    } while (!kRagged && suits(part.length));
     shared_ahead.resume(ahead);
-    if constexpr (kVectors > 1) {
-      using Narrower = MixTile<T, kRows, (kVectors + 1) / 2>;
-      if (part.length > 0) Narrower::run(shared_group, ThinPart(part), shared_ahead);
+    if (!kRagged && part.length > 0) run_or_narrower(shared_group, ThinPart(part), shared_ahead);
+  }
+
+  static HWY_INLINE void run_or_narrower(const Group& group, const ThinPart& part,
+                                         StreamPrefetcher& ahead) {
+    if (suits(part.length)) return run(group, part, ahead);
+    if constexpr (kVectors > 1 && !kRagged) {
+      using Ragged = MixTile<T, kRows, kVectors, true>;
+      if (Ragged::suits(part.length)) return Ragged::run(group, part, ahead);
+      MixTile<T, kRows, (kVectors > 4 ? kVectors / 2 : kVectors - 1)>::run_or_narrower(group, part,
+                                                                                       ahead);
     }
   }
 };

@@ -64,6 +64,33 @@ TEST_CASE("attention: a maximum that rises or falls from block to block") {
   }
 }
 
+TEST_CASE("attention: one score far above or below the rest, for any row and at any key") {
+  for_each_seed(60, [](Random& random) {
+    const Index length = random.between(20, 300);
+    const Index dim = random.chance(90) ? 8 : 300;
+    AttentionCase call = plain_attention(random, {.q_len = length, .kv_len = length, .dim = dim});
+    const Index query = random.between(0, length - 1);
+    const Index key = random.between(0, length - 1);
+    const float score = random.chance(50) ? 200 : -200;
+    call.q.select(3, dim - 1).generate([&](const Dims& at) {
+      return at[2] == query ? 1.0F : 0.0F;
+    });
+    call.k.select(3, dim - 1).generate([&](const Dims& at) {
+      return at[2] == key ? score * std::sqrt(static_cast<float>(dim)) : 0.0F;
+    });
+    check_attention(call, random);
+  });
+}
+
+TEST_CASE("attention: decode with any number of rows and any head size") {
+  for_each_seed(400, [](Random& random) {
+    const AttentionShape shape = {.heads = random.between(1, 9),
+                                  .kv_len = random.between(2, 70),
+                                  .dim = random.between(1, 150)};
+    check_shape(random, shape, random.float_type());
+  });
+}
+
 TEST_CASE("attention: random shapes, layouts, types and options") {
   for_each_seed(600, [](Random& random) { check_attention(random_attention(random), random); });
 }
