@@ -66,12 +66,12 @@ TEST_CASE("attention: a maximum that rises or falls from block to block") {
 
 TEST_CASE("attention: one score far above or below the rest, for any row and at any key") {
   for_each_seed(60, [](Random& random) {
-    const Index length = random.between(20, 300);
-    const Index dim = random.chance(90) ? 8 : 300;
+    const Index dim = random.chance(60) ? 8 : 260;
+    const Index length = random.between(20, dim == 8 ? 300 : 40);
     AttentionCase call = plain_attention(random, {.q_len = length, .kv_len = length, .dim = dim});
     const Index query = random.between(0, length - 1);
     const Index key = random.between(0, length - 1);
-    const float score = random.chance(50) ? 200 : -200;
+    const float score = static_cast<float>(random.between(80, 400) * (random.chance(50) ? 1 : -1));
     call.q.select(3, dim - 1).generate([&](const Dims& at) {
       return at[2] == query ? 1.0F : 0.0F;
     });
