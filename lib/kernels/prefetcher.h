@@ -99,13 +99,10 @@ struct Lookahead {
   }
 
   // Memory is faster over four streams: a different quarter of each of the next four operands.
-  template <int kLines>
-  HWY_INLINE void fetch_in_streams() {
-    constexpr std::uintptr_t kTurn = kLines * kCacheLine;
-    const std::uintptr_t turn = at / kTurn;
-    const std::uintptr_t first = next + (turn % 4 + 1) * (3 * bytes / 4) + turn / 4 * kTurn;
-    for (int i = 0; i < kLines; ++i) prefetch(first + i * kCacheLine);
-    at += pace;
+  HWY_INLINE void fetch_in_streams(Index pairs) {
+    const std::uintptr_t offset = opaque(static_cast<std::uintptr_t>(at) / 4);
+    for (Index i = 1; i <= 4; ++i) prefetch(next + i * (3 * bytes / 4) + offset);
+    at += pairs * pace;
   }
 };
 

@@ -38,6 +38,8 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   }
 
   using Left = RowCursor<kRows>;
+  // Short tiles come of few rows, where memory sets the speed.
+  static constexpr bool kShort = 3 * kRows <= Math::kRightRows * kTileRows;
 
   template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(const Left& left, const float* right, Sum<kRow>&... low,
@@ -54,12 +56,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     constexpr int kLines = Math::kRightRows * (HWY_MAX_BYTES == 64 ? 2 : 1);
     step<kStep, kFirst>(left, right, low..., high...);
     step<kStep + 1>(left, right, low..., high...);
-    // Short tiles come of few rows, where memory sets the speed.
-    if constexpr (kPrefetch && 3 * kRows <= Math::kRightRows * kTileRows) {
-      ahead.fetch_in_streams<kLines>();
-    } else if constexpr (kPrefetch) {
-      ahead.fetch_in_order<(kLines + 1) / 2>();
-    }
+    if constexpr (kPrefetch && !kShort) ahead.fetch_in_order<(kLines + 1) / 2>();
   }
 
   static HWY_INLINE void finish(const Product& product, Index row, Index lane, Each<kRow>... low,
@@ -84,7 +81,8 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     const auto turn = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
       two_steps<0, kPrefetch, first>(left, right, ahead, low..., high...);
       if constexpr (kTurn == 4) two_steps<2, kPrefetch>(left, right, ahead, low..., high...);
-      left.advance(kTurn);
+      if constexpr (kPrefetch && kShort) ahead.fetch_in_streams(kTurn / 2);
+ left.advance(kTurn);
       right += words(kTurn);
     };
     if (HWY_LIKELY(steps >= kTurn)) {
@@ -159,8 +157,8 @@ HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...
 template <class Math>
 void multiply(const Product& product) {
   constexpr auto kHeights = std::make_index_sequence<kTileRows>();
-  if constexpr (!Math::kLeftScales) {  // integers serve attention alone, whose products are all
-                                       // plain
+  // Integers serve attention alone, whose products are all plain.
+  if constexpr (!Math::kLeftScales) {
     const bool plain = product.next_right == nullptr && product.out.data == nullptr &&
                        product.sums.stride == panel_width();
     if (!plain) return run_tiles<Math, true>(product, kHeights);
