@@ -41,8 +41,9 @@ struct Amx {
         Unit::template dot_bf16<2, 5, 6>();
         Unit::template dot_bf16<3, 5, 7>();
       }
-      for (const Index end = ahead.at + ahead.pace; ahead.at < end; ahead.at += kCacheLine) {
-        prefetch(ahead.next + ahead.at);
+      for (const std::uintptr_t end = ahead.at + ahead.pace; ahead.at < end;
+           ahead.at += kCacheLine) {
+        prefetch(ahead.at);
       }
     }
     Unit::template store<0>(out[0], out.stride * 4);

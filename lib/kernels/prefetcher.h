@@ -87,22 +87,27 @@ class StreamPrefetcher {
 
 // Walks through the right operands that come next, at a pace of one for each product.
 struct Lookahead {
-  std::uintptr_t next = 0;
-  Index bytes = 0;  // of one operand
-  Index pace = 0;   // bytes for each pair of steps
-  Index at = 0;
+  std::uintptr_t at = 0;
+  Index gap = 0;   // between the addresses of one turn
+  Index pace = 0;  // from one turn to the next
+  bool four_streams = false;
 
-  template <int kLines>
-  HWY_INLINE void fetch_in_order() {
-    for (int i = 0; i < kLines; ++i) prefetch(next + at + i * pace / kLines);
-    at += pace;
+  static Lookahead in_order(const float* next, Index bytes_per_turn) {
+    return {address_of(next), bytes_per_turn / 2, bytes_per_turn};
+  }
+  // Memory is faster this way: a different quarter of each of the next four operands.
+  static Lookahead in_streams(const float* next, Index bytes_per_turn, Index bytes) {
+    return {address_of(next) + 3 * bytes / 4, 3 * bytes / 4, ceil_div(bytes_per_turn, 4), true};
   }
 
-  // Memory is faster over four streams: a different quarter of each of the next four operands.
-  HWY_INLINE void fetch_in_streams(Index pairs) {
-    const std::uintptr_t offset = opaque(static_cast<std::uintptr_t>(at) / 4);
-    for (Index i = 1; i <= 4; ++i) prefetch(next + i * (3 * bytes / 4) + offset);
-    at += pairs * pace;
+  HWY_INLINE void fetch() {
+    prefetch(at);
+    prefetch(at + gap);
+    if (four_streams) {
+      prefetch(at + 2 * gap);
+      prefetch(at + 3 * gap);
+    }
+    at = opaque(at + pace);
   }
 };
 

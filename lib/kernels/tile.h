@@ -10,6 +10,8 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 
 // Two sums a row, two right vectors and a broadcast must fit the registers.
 constexpr Index kTileRows = kManyRegisters ? 12 : 6;
+// The steps in one turn of a tile's loop. With few registers a step is so short that it takes more.
+constexpr Index kTurn = kManyRegisters ? 2 : 4;
 
 template <class Math, class Indices>
 struct Tile;
@@ -38,9 +40,6 @@ struct Tile<Math, std::index_sequence<kRow...>> {
   }
 
   using Left = RowCursor<kRows>;
-  // Short tiles come of few rows, where memory sets the speed.
-  static constexpr bool kShort = 3 * kRows <= Math::kRightRows * kTileRows;
-
   template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(const Left& left, const float* right, Sum<kRow>&... low,
                               Sum<kRow>&... high) {
@@ -50,13 +49,11 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     (step_row<kFirst, kRow>(left[kRow][kStep], right_low, right_high, low, high), ...);
   }
 
-  template <int kStep, bool kPrefetch, bool kFirst = false>
-  static HWY_INLINE void two_steps(const Left& left, const float* right, Lookahead& ahead,
-                                   Sum<kRow>&... low, Sum<kRow>&... high) {
-    constexpr int kLines = Math::kRightRows * (HWY_MAX_BYTES == 64 ? 2 : 1);
+  template <int kStep, bool kFirst = false>
+  static HWY_INLINE void two_steps(const Left& left, const float* right, Sum<kRow>&... low,
+                                   Sum<kRow>&... high) {
     step<kStep, kFirst>(left, right, low..., high...);
     step<kStep + 1>(left, right, low..., high...);
-    if constexpr (kPrefetch && !kShort) ahead.fetch_in_order<(kLines + 1) / 2>();
   }
 
   static HWY_INLINE void finish(const Product& product, Index row, Index lane, Each<kRow>... low,
@@ -76,13 +73,11 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     const float* right = Math::strip(product.right.words.data, lane);
     const auto words = [](Index count)
                            HWY_ATTR { return count / 2 * Math::kRightRows * panel_width(); };
-    // A tile with few registers is so short that its loop needs unrolling.
-    constexpr Index kTurn = kManyRegisters ? 2 : 4;
     const auto turn = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
-      two_steps<0, kPrefetch, first>(left, right, ahead, low..., high...);
-      if constexpr (kTurn == 4) two_steps<2, kPrefetch>(left, right, ahead, low..., high...);
-      if constexpr (kPrefetch && kShort) ahead.fetch_in_streams(kTurn / 2);
- left.advance(kTurn);
+      two_steps<0, first>(left, right, low..., high...);
+      if constexpr (kTurn == 4) two_steps<2>(left, right, low..., high...);
+      if constexpr (kPrefetch) ahead.fetch();
+      left.advance(kTurn);
       right += words(kTurn);
     };
     if (HWY_LIKELY(steps >= kTurn)) {
@@ -92,7 +87,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     }
     if (HWY_UNLIKELY(steps % kTurn != 0)) {
       if (steps % kTurn >= 2) {
-        two_steps<0, false>(left, right, ahead, low..., high...);
+        two_steps<0>(left, right, low..., high...);
         left.advance(2);
         right += words(2);
       }
@@ -143,11 +138,14 @@ HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...
   const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
   const std::uint64_t height = (rows + tiles - 1) / tiles;
   const auto split = static_cast<Index>((rows - tiles * (height - 1)) * height);
-  Lookahead ahead = {
-      address_of(product.next_right != nullptr ? product.next_right : product.right.words.data)};
-  if (kPrefetch) {
-    ahead.bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
-    ahead.pace = ceil_div(Math::kRightRows * 8 * lanes(), static_cast<Index>(tiles));
+  Lookahead ahead;
+  if constexpr (kPrefetch) {
+    const float* next =
+        product.next_right != nullptr ? product.next_right : product.right.words.data;
+    const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), static_cast<Index>(tiles));
+    const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
+    const bool few_rows = tiles <= Math::kRightRows;  // so that memory sets the speed
+    ahead = few_rows ? Lookahead::in_streams(next, pace, bytes) : Lookahead::in_order(next, pace);
   }
   Prefetcher upcoming(product.upcoming, static_cast<Index>(tiles));
   kRuns[height - 1](product, {0, split}, ahead, upcoming);

@@ -68,7 +68,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       product_of(shape.batch, shape.n) *
       (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
   const int workers = workers_for(work, machine.threads);
-  GemmPlan plan{.from_memory = product_of(shape.n, shape.k) > 1 << 20, .depth_block = kDepthBlock};
+  GemmPlan plan{.from_memory = product_of(shape.n, shape.k) > 1 << 20};
   plan.thin = shape.m <= most_thin_rows(shape, plan.from_memory);
   if (plan.thin) {
     plan.depth_block =
@@ -85,10 +85,11 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
   // Threads that share the depth rather than the columns read whole rows, as longer streams.
-  const Index depth_blocks = ceil_div(shape.k, plan.depth_block);
-  plan.shares_depth = plan.thin && plan.from_memory && shape.right == RightLayout::across &&
-                      shape.batch == 1 && workers > 1 &&
-                      (depth_blocks % workers == 0 || depth_blocks >= 8 * Index{workers});
+  if (plan.thin && plan.from_memory && shape.right == RightLayout::across && shape.batch == 1 &&
+      workers > 1) {
+    const Index blocks = ceil_div(shape.k, plan.depth_block);
+    plan.shares_depth = blocks % workers == 0 || blocks >= 8 * Index{workers};
+  }
   const Index round = plan.shares_depth ? 1 : workers;
 
   // For each way to cut the rows, cut the columns to fill a whole number of rounds; keep the best.

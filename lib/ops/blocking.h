@@ -55,8 +55,8 @@ struct GemmPlan {
   bool from_memory = false;  // an unpacked right operand is taken to be too big for the caches
   Index rows = 0;            // of one task
   Index columns = 0;
-  Index slice_rows = 0;  // of those rows, as many as stay in L2
-  Index depth_block = 0;
+  Index slice_rows = 0;       // of those rows, as many as stay in L2
+  Index depth_block = 0;      // of a thin product; tiles take kDepthBlock
   bool shares_depth = false;  // each block of depth of each task is handed out by itself
   Index row_blocks = 0;
   Index column_blocks = 0;

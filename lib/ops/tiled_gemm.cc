@@ -82,26 +82,31 @@ class TiledLoop {
     return scratch_.left;
   }
 
+  // A last panel that is not whole stays in the sums.
+  void aim_at_output(Index row, Range columns, Product& product) const {
+    product.out = {};
+    if (columns.end > task_.columns.end) return;
+    const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
+    product.out = out.from(task_.rows.begin + row, columns.begin);
+    if (task_.bias != nullptr) product.offsets = task_.bias + (columns.begin - task_.columns.begin);
+  }
+
   void multiply(const Matrix& left, Index slice, Range depth, Range columns) const {
     const Range rows = piece(slice, plan_.slice_rows, task_.rows.size());
     const bool one_packed_row =
         rows.size() == 1 && job_.packed != nullptr && arithmetic_.multiply_row != nullptr;
+    Product product = {.left = {left.from(rows.begin, 0)},
+                       .right = {},
+                       .rows = rows.size(),
+                       .depth = depth.size(),
+                       .sums = {},
+                       .carry = depth.begin > 0 ? kOnes.data() : nullptr};
     for (Index column = columns.begin; column < columns.end;) {
       const bool wide = one_packed_row && column + kRowPanels * width_ <= columns.end;
       const Index end = column + (wide ? kRowPanels : 1) * width_;
-      Product product = {.left = {left.from(rows.begin, 0)},
-                         .right = {},
-                         .rows = rows.size(),
-                         .depth = depth.size(),
-                         .sums = sums_at(column).from(rows.begin, 0),
-                         .carry = depth.begin > 0 ? kOnes.data() : nullptr};
+      product.sums = sums_at(column).from(rows.begin, 0);
       panels_.provide(column, slice, product);
-      if (direct_ && depth.end == job_.depth() && end <= columns.end) {
-        const Index first_row = task_.rows.begin + rows.begin;
-        const Index stride = task_.out.strides[0];
-        product.out = {static_cast<float*>(task_.out.data) + first_row * stride + column, stride};
-        if (task_.bias != nullptr) product.offsets = task_.bias + (column - task_.columns.begin);
-      }
+      if (direct_ && depth.end == job_.depth()) aim_at_output(rows.begin, {column, end}, product);
       if (wide) {
         arithmetic_.multiply_row(product, panels_.panel_words());
       } else {
