@@ -69,6 +69,12 @@ struct Product {
 
 inline constexpr Index kRowPanels = 4;
 
+// From one panel to the next, in words.
+struct PanelGaps {
+  Index right;
+  Index sums;
+};
+
 // One way to multiply: a format for each side, and the tile that takes them.
 struct Arithmetic {
   Format left;
@@ -79,9 +85,9 @@ struct Arithmetic {
   // Must bracket a thread's calls to multiply, if set.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
-  // If set: one left row against kRowPanels panels that lie end to end, with the bits that multiply
-  // gives. One panel alone has too few sums to keep up with memory.
-  void (*multiply_row)(const Product& product, Index panel_words) = nullptr;
+  // Up to `few_rows` left rows against kRowPanels panels, with the bits that multiply gives.
+  Index few_rows = 0;
+  void (*multiply_rows)(const Product& product, const PanelGaps& gaps) = nullptr;
 };
 
 inline constexpr Index kMostThinRows = 32;

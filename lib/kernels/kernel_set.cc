@@ -16,6 +16,7 @@ const KernelSet* ATTNKIT_ENTRY() { return nullptr; }
 #else
 
 #include "kernels/amx.h"
+#include "kernels/row_tile.h"
 #include "kernels/scores.h"
 #include "kernels/thin.h"
 #include "kernels/tile.h"
@@ -31,6 +32,15 @@ constexpr Index kBf16Unit = 32;
 constexpr Index kBf16Unit = 2;
 #endif
 constexpr Format kBf16Right = Paired<Bf16Encoder<kBf16Unit> >::kRight;
+
+template <class Math>
+constexpr Arithmetic f32_by(const Format& right) {
+  return {.left = kF32Left,
+          .right = right,
+          .multiply = multiply<Math>,
+          .few_rows = kFewRows<Math>,
+          .multiply_rows = multiply_rows<Math>};
+}
 
 // The bf16 and fast arithmetics, where the target has instructions that make them pay.
 void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {

@@ -164,59 +164,5 @@ void multiply(const Product& product) {
   run_tiles<Math, false>(product, kHeights);
 }
 
-template <class Math, class Indices = std::make_index_sequence<2 * kRowPanels>>
-struct RowTile;
-
-// Sum i is vector i % 2 of panel i / 2.
-template <class Math, std::size_t... kSum>
-struct RowTile<Math, std::index_sequence<kSum...>> {
-  template <int kStep, std::size_t kIndex>
-  static HWY_INLINE V step(const float* left, const float* right, Index panel_words, V sum) {
-    const V weights =
-        Math::template load_right<kStep>(right + kIndex / 2 * panel_words, kIndex % 2 * lanes());
-    return pinned<kIndex>(Math::mul_add(splat(left[kStep]), weights, sum));
-  }
-
-  // A tile's first step multiplies, which is the same as adding to -0.
-  static HWY_INLINE void sum(const Product& product, Index panel_words, Index lane,
-                             Each<kSum>... sum) {
-    const float* left = product.left.words.data;
-    const float* right = Math::strip(product.right.words.data, lane);
-    for (const float* end = left + round_down(product.depth, 2); left != end; left += 2) {
-      ((sum =
-            step<1, kSum>(left, right, panel_words, step<0, kSum>(left, right, panel_words, sum))),
-       ...);
-      right += Math::kRightRows * panel_width();
-    }
-    if (product.depth % 2 != 0) ((sum = step<0, kSum>(left, right, panel_words, sum)), ...);
-    (finish(of_panel(product, kSum / 2), lane + kSum % 2 * lanes(), sum), ...);
-  }
-
-  static HWY_INLINE void finish(const Product& product, Index lane, V sum) {
-    put_sum(product, 0, lane, new_sum<Math>(product, 0, lane, sum));
-  }
-
-  static HWY_INLINE Product of_panel(Product product, Index panel) {
-    product.sums.data += panel * panel_width();
-    if (product.out.data != nullptr) product.out.data += panel * panel_width();
-    if (product.offsets != nullptr) product.offsets += panel * panel_width();
-    return product;
-  }
-
-  static void run(const Product& product, Index panel_words) {
-    for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-      sum(product, panel_words, lane, (void(kSum), splat(-0.0F))...);
-    }
-  }
-};
-
-template <class Math>
-constexpr Arithmetic f32_by(const Format& right) {
-  return {.left = kF32Left,
-          .right = right,
-          .multiply = multiply<Math>,
-          .multiply_row = RowTile<Math>::run};
-}
-
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -18,7 +18,7 @@ struct F32Math {
   static constexpr bool kRightScales = false;
   using Sums = Floats;
 
-  static HWY_INLINE const float* strip(const float* panel, Index lane) { return panel + lane; }
+  static HWY_INLINE float* strip(float* panel, Index lane) { return panel + lane; }
   template <int kStep>
   static HWY_INLINE V load_right(const float* right, Index lane) {
     return load(right + kStep * panel_width() + lane);
@@ -38,7 +38,7 @@ struct Bf16WeightsMath : F32Math {
 
 struct F16WeightsMath : F32Math {
   static constexpr Index kRightRows = 1;
-  static HWY_INLINE const float* strip(const float* panel, Index lane) { return panel + lane / 2; }
+  static HWY_INLINE float* strip(float* panel, Index lane) { return panel + lane / 2; }
   template <int kStep>
   static HWY_INLINE V load_right(const float* right, Index lane) {
     const auto* halves = reinterpret_cast<const float16_t*>(right);

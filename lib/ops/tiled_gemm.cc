@@ -66,6 +66,7 @@ class TiledLoop {
   }
 
   // Where nothing has to read the sums by row, each panel's lie together.
+  Index sums_gap() const { return direct_ ? width_ * task_.rows.size() : width_; }
   Matrix sums_at(Index column) const {
     const Index first = column - task_.columns.begin;
     if (!direct_) return scratch_.sums.from(0, first);
@@ -93,8 +94,7 @@ class TiledLoop {
 
   void multiply(const Matrix& left, Index slice, Range depth, Range columns) const {
     const Range rows = piece(slice, plan_.slice_rows, task_.rows.size());
-    const bool one_packed_row =
-        rows.size() == 1 && job_.packed != nullptr && arithmetic_.multiply_row != nullptr;
+    const bool few_rows = rows.size() <= arithmetic_.few_rows && job_.packed != nullptr;
     Product product = {.left = {left.from(rows.begin, 0)},
                        .right = {},
                        .rows = rows.size(),
@@ -102,13 +102,13 @@ class TiledLoop {
                        .sums = {},
                        .carry = depth.begin > 0 ? kOnes.data() : nullptr};
     for (Index column = columns.begin; column < columns.end;) {
-      const bool wide = one_packed_row && column + kRowPanels * width_ <= columns.end;
+      const bool wide = few_rows && column + kRowPanels * width_ <= columns.end;
       const Index end = column + (wide ? kRowPanels : 1) * width_;
       product.sums = sums_at(column).from(rows.begin, 0);
       panels_.provide(column, slice, product);
       if (direct_ && depth.end == job_.depth()) aim_at_output(rows.begin, {column, end}, product);
       if (wide) {
-        arithmetic_.multiply_row(product, panels_.panel_words());
+        arithmetic_.multiply_rows(product, {panels_.panel_words(), sums_gap()});
       } else {
         arithmetic_.multiply(product);
       }

@@ -184,6 +184,27 @@ TEST_CASE("same bits: rows of Linear, alone and among others") {
   }
 }
 
+TEST_CASE("same bits: the first few rows of Linear, however many there are") {
+  Random random(5);
+  for (const DType type : kFloatTypes) {
+    for (const DType weight_type : kFloatTypes) {
+      const Tensor x = random.normals({14, 275}, type);
+      const Tensor weight = random.normals({300, 275}, weight_type);
+      const Tensor bias = random.normals({300});
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        const Linear linear(context, {weight, bias});
+        const Tensor all({14, 300}, type);
+        linear(x, all);
+        for (const Index rows : {1, 2, 3, 7, 13}) {
+          const Tensor some({rows, 300}, type);
+          linear(x.slice(0, 0, rows), some);
+          CHECK_SAME_BITS(some, all.slice(0, 0, rows));
+        }
+      });
+    }
+  }
+}
+
 TEST_CASE("same bits: rows of softmax, alone and among others") {
   Random random(4);
   for (const Dims& shape : {Dims{64, 3}, Dims{64, 100}, Dims{20, 20'001}}) {
