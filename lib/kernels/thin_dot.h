@@ -5,6 +5,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
+namespace {  // keeps the tiles' long names out of the archive
 
 #if !HWY_HAVE_SCALABLE
 template <class D>
@@ -90,7 +91,7 @@ struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>> {
     const Index paired = depth - depth % (2 * lanes());
     if (HWY_LIKELY(paired > 0)) {
       two_steps(std::true_type());
-      while (k != paired) two_steps(std::false_type());
+      while (k != paired) two_steps(std::false_type());  // NOLINT(bugprone-infinite-loop)
     }
     if (HWY_UNLIKELY(k != depth)) {
       ahead.advance(kRows * kColumns * (depth - k));
@@ -126,5 +127,6 @@ struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>> {
   }
 };
 
+}  // namespace
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

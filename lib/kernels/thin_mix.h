@@ -5,6 +5,10 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
+namespace {  // keeps the tiles' long names out of the archive
+
+// Masked loads end a row as quickly, and on the oldest targets more tiles are not worth their size.
+constexpr bool kHasRaggedTiles = HWY_TARGET == HWY_AVX2;
 
 // kRows left rows against kVectors vectors of each right row. If kRagged, the row ends inside the
 // last vector, which then overlaps the one before.
@@ -75,7 +79,8 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
     if (kVectors == 1) return length > 0;
     if (kRagged) return length > width - lanes() && length < width;
     const bool leaves_one = length > width && length <= width + lanes();
-    return length >= width && !(leaves_one && (kVectors == 3 || kVectors == 4));
+    const bool avoids_one = kVectors == 3 || (kVectors == 4 && kHasRaggedTiles);
+    return length >= width && (!leaves_one || !avoids_one);
   }
 
   static HWY_NOINLINE void run(const Group& shared_group, const ThinPart& shared,
@@ -97,13 +102,16 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
                                          StreamPrefetcher& ahead) {
     if (suits(part.length)) return run(group, part, ahead);
     if constexpr (kVectors > 1 && !kRagged) {
-      using Ragged = MixTile<T, kRows, kVectors, true>;
-      if (Ragged::suits(part.length)) return Ragged::run(group, part, ahead);
-      MixTile<T, kRows, (kVectors > 4 ? kVectors / 2 : kVectors - 1)>::run_or_narrower(group, part,
-                                                                                       ahead);
+      if constexpr (kHasRaggedTiles) {
+        using Ragged = MixTile<T, kRows, kVectors, true>;
+        if (Ragged::suits(part.length)) return Ragged::run(group, part, ahead);
+      }
+      constexpr Index kNext = kVectors == 4 && kHasRaggedTiles ? 3 : (kVectors + 1) / 2;
+      MixTile<T, kRows, kNext>::run_or_narrower(group, part, ahead);
     }
   }
 };
 
+}  // namespace
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

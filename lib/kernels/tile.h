@@ -7,6 +7,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
+namespace {  // keeps the tiles' long names out of the archive
 
 // Two sums a row, two right vectors and a broadcast must fit the registers.
 constexpr Index kTileRows = kManyRegisters ? 12 : 6;
@@ -164,5 +165,6 @@ void multiply(const Product& product) {
   run_tiles<Math, false>(product, kHeights);
 }
 
+}  // namespace
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();
