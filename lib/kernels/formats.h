@@ -128,16 +128,7 @@ HWY_INLINE V round_to_bf16_pair(V first, V second) {
 }
 HWY_INLINE V first_bf16(V pair) { return from_bits(hn::ShiftLeft<16>(bits_of(pair))); }
 HWY_INLINE V second_bf16(V pair) {
-  constexpr std::uint32_t kHigh = 0xFFFF0000;
-#if HWY_TARGET == HWY_AVX2
-  // The mask stays in memory: a tile has no register to spare, and would spill a sum to hold it.
-  alignas(32) static constexpr std::array kMask = {kHigh, kHigh, kHigh, kHigh,
-                                                   kHigh, kHigh, kHigh, kHigh};
-  asm("vpand %1, %0, %0" : "+x"(pair.raw) : "m"(kMask));
-  return pair;
-#else
-  return from_bits(hn::And(bits_of(pair), hn::Set(kWords, kHigh)));
-#endif
+  return from_bits(hn::And(bits_of(pair), hn::Set(kWords, 0xFFFF0000)));
 }
 
 // The factor is kept aside, since multiplying by it would round the values a second time.

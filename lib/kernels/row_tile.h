@@ -31,7 +31,9 @@ struct RowTile<Math, kRows, std::index_sequence<kSum...>> {
     Matrix left = product.left.words;
     for (const float* end = left.data + round_down(product.depth, 2); left.data != end;
          left.data += 2) {
-      ((sum = step<1, kSum>(left, panels, step<0, kSum>(left, panels, sum))), ...);
+      ((sum = step<0, kSum>(left, panels, sum)), ...);
+      panels.data = opaque(panels.data);
+      ((sum = step<1, kSum>(left, panels, sum)), ...);
       if constexpr (kRows > 1) ahead.fetch();  // one row does better without
       panels.data += Math::kRightRows * panel_width();
     }
