@@ -51,6 +51,13 @@ struct Extremes {
   explicit operator bool() const { return least != nullptr; }
 };
 
+// Panels that one product takes in turn. Several share a carry, and have no scales or extremes.
+struct PanelRun {
+  Index count = 1;
+  Index right_gap = 0;  // from one to the next, in words
+  Index sums_gap = 0;
+};
+
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
 struct Product {
   Operand left;  // readable, though not used, up to a multiple of 32 rows
@@ -59,20 +66,13 @@ struct Product {
   Index depth = 0;
   Matrix sums;
   const float* carry = nullptr;       // null: the old sums are not read
-  const float* next_right = nullptr;  // of the same size; it is prefetched too
+  const float* next_right = nullptr;  // a panel to prefetch during the last one
   Upcoming upcoming{};
   Extremes extremes{};  // extended to take in the new sums
   // The new sums may go to `out` instead, plus an offset for each lane if given.
   Matrix out{};
   const float* offsets = nullptr;
-};
-
-inline constexpr Index kRowPanels = 4;
-
-// From one panel to the next, in words.
-struct PanelGaps {
-  Index right;
-  Index sums;
+  PanelRun panels{};
 };
 
 // One way to multiply: a format for each side, and the tile that takes them.
@@ -85,9 +85,6 @@ struct Arithmetic {
   // Must bracket a thread's calls to multiply, if set.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
-  // Up to `few_rows` left rows against kRowPanels panels, with the bits that multiply gives.
-  Index few_rows = 0;
-  void (*multiply_rows)(const Product& product, const PanelGaps& gaps) = nullptr;
 };
 
 inline constexpr Index kMostThinRows = 32;

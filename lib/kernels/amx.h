@@ -3,8 +3,9 @@
 // zeros to whole tiles of depth, so one configuration serves every product.
 #pragma once
 
-#include "kernels/tile.h"
+#include "kernels/prefetcher.h"
 #include "kernels/tile_config.h"
+#include "kernels/tile_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -41,10 +42,7 @@ struct Amx {
         Unit::template dot_bf16<2, 5, 6>();
         Unit::template dot_bf16<3, 5, 7>();
       }
-      for (const std::uintptr_t end = ahead.at + ahead.pace; ahead.at < end;
-           ahead.at += kCacheLine) {
-        prefetch(ahead.at);
-      }
+      ahead.fetch_every_line();
     }
     Unit::template store<0>(out[0], out.stride * 4);
     Unit::template store<1>(out[0] + kSide, out.stride * 4);
@@ -65,14 +63,15 @@ struct Amx {
   }
 
   // Each block is finished while the tile unit works on the next.
-  static void multiply(const Product& shared) {
-    const Product product = shared;
+  static HWY_INLINE void multiply_panel(const Product& product, Index blocks,
+                                        Prefetcher& upcoming) {
     const Index words = ceil_div(product.depth, 32) * kUnitWords;
-    const Index blocks = ceil_div(product.rows, kBlock);
-    if (blocks == 0) return;
-    Lookahead ahead = {address_of(product.next_right)};
-    if (product.next_right != nullptr) ahead.pace = ceil_div(kSide * kPanelRowBytes, blocks);
-    Prefetcher upcoming(product.upcoming, blocks);
+    const float* next = next_panel(product);
+    Lookahead ahead;
+    if (next != product.right.words.data) {
+      ahead = Lookahead::in_order(ceil_div(kSide * kPanelRowBytes, blocks));
+      ahead.start_at(next);
+    }
     alignas(kCacheLine) float sums[2][kBlock * kBlock];
     for (Index block = 0; block < blocks; ++block) {
       const Range rows = piece(block, kBlock, product.rows);
@@ -88,6 +87,15 @@ struct Amx {
         finish_block(product, piece(block - 1, kBlock, product.rows), sums[1 - block % 2]);
     }
     finish_block(product, piece(blocks - 1, kBlock, product.rows), sums[(blocks - 1) % 2]);
+  }
+
+  static void multiply(const Product& shared) {
+    Product product = shared;  // a copy, which the stores cannot alias
+    const Index blocks = ceil_div(product.rows, kBlock);
+    if (blocks == 0) return;
+    Prefetcher upcoming(product.upcoming, blocks * product.panels.count);
+    do multiply_panel(product, blocks, upcoming);
+    while (to_next_panel(product));
   }
 
   static constexpr Arithmetic with(const Format& left, const Format& right, float error) {

@@ -16,10 +16,9 @@ const KernelSet* ATTNKIT_ENTRY() { return nullptr; }
 #else
 
 #include "kernels/amx.h"
-#include "kernels/row_tile.h"
+#include "kernels/multiply.h"
 #include "kernels/scores.h"
 #include "kernels/thin.h"
-#include "kernels/tile.h"
 #include "kernels/weigh.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -35,11 +34,7 @@ constexpr Format kBf16Right = Paired<Bf16Encoder<kBf16Unit> >::kRight;
 
 template <class Math>
 constexpr Arithmetic f32_by(const Format& right) {
-  return {.left = kF32Left,
-          .right = right,
-          .multiply = multiply<Math>,
-          .few_rows = kFewRows<Math>,
-          .multiply_rows = multiply_rows<Math>};
+  return {.left = kF32Left, .right = right, .multiply = multiply<Math>};
 }
 
 // The bf16 and fast arithmetics, where the target has instructions that make them pay.

@@ -85,30 +85,47 @@ class StreamPrefetcher {
   Index credit_ = kNever;
 };
 
-// Walks through the right operands that come next, at a pace of one for each product.
-struct Lookahead {
-  std::uintptr_t at = 0;
-  Index gap = 0;   // between the addresses of one turn
-  Index pace = 0;  // from one turn to the next
-  bool four_streams = false;
+// Walks through the panels that come next, from inside a tile's loop.
+class Lookahead {
+ public:
+  Lookahead() = default;
 
-  static Lookahead in_order(const float* next, Index bytes_per_turn) {
-    return {address_of(next), bytes_per_turn / 2, bytes_per_turn};
+  // Takes the next panel.
+  static Lookahead in_order(Index bytes_per_turn) {
+    return {0, bytes_per_turn / 2, bytes_per_turn, false};
   }
-  // Memory is faster this way: a different quarter of each of the next four operands.
-  static Lookahead in_streams(const float* next, Index bytes_per_turn, Index bytes) {
-    return {address_of(next) + 3 * bytes / 4, 3 * bytes / 4, ceil_div(bytes_per_turn, 4), true};
+  // Memory is faster this way: a different quarter of each of the next four panels.
+  static Lookahead in_quarters(Index bytes_per_turn, Index panel_bytes) {
+    return {3 * panel_bytes / 4, 3 * panel_bytes / 4, ceil_div(bytes_per_turn, 4), true};
   }
+
+  HWY_INLINE void start_at(const float* next_panel) { at_ = address_of(next_panel) + lead_; }
+  HWY_INLINE void resume(const Lookahead& copy) { at_ = copy.at_; }
 
   HWY_INLINE void fetch() {
-    prefetch(at);
-    prefetch(at + gap);
-    if (four_streams) {
-      prefetch(at + 2 * gap);
-      prefetch(at + 3 * gap);
+    prefetch(at_);
+    prefetch(at_ + gap_);
+    if (four_streams_) {
+      prefetch(at_ + 2 * gap_);
+      prefetch(at_ + 3 * gap_);
     }
-    at = opaque(at + pace);
+    at_ = opaque(at_ + pace_);
   }
+
+  // For a walk in order whose turns are many lines long.
+  HWY_INLINE void fetch_every_line() {
+    for (const std::uintptr_t end = at_ + pace_; at_ < end; at_ += kCacheLine) prefetch(at_);
+  }
+
+ private:
+  Lookahead(Index lead, Index gap, Index pace, bool four_streams)
+      : lead_(lead), gap_(gap), pace_(pace), four_streams_(four_streams) {}
+
+  std::uintptr_t at_ = 0;
+  Index lead_ = 0;
+  Index gap_ = 0;   // between the addresses of one turn
+  Index pace_ = 0;  // from one turn to the next
+  bool four_streams_ = false;
 };
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

@@ -1,82 +1,87 @@
-// The tile for one or two left rows. Against one panel they would have too few sums to keep the
-// multipliers busy, so it takes several panels at once.
+// The tile for up to three left rows. Against one panel they would have too few sums to keep the
+// multipliers busy, so it takes several panels at once. Its bits are those of the ordinary tile.
 #pragma once
 
-#include "kernels/prefetcher.h"
+#include "kernels/outer_product.h"
 #include "kernels/tile_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
+namespace {  // keeps the tiles' long names out of the archive
 
-template <class Math, Index kRows, class Indices = std::make_index_sequence<2 * kRowPanels>>
+// In bytes. The hardware prefetches long streams too, and a longer lead slows them down.
+constexpr Index kStreamLead = 384;
+
+template <class Math, Index kRows, Index kPanels,
+          class Sums = std::make_index_sequence<2 * kRows * kPanels>>
 struct RowTile;
 
-template <class Math, Index kRows, std::size_t... kSum>
-struct RowTile<Math, kRows, std::index_sequence<kSum...>> {
-  static constexpr Index kPanels = kRowPanels / kRows;
+template <class Math, Index kRows, Index kPanels, std::size_t... kSum>
+struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
+  using Shape = OuterProduct<kRows, 2 * kPanels>;
 
-  static constexpr Index row_of(Index sum) { return sum % kRows; }
-  static constexpr Index panel_of(Index sum) { return sum / kRows / 2; }
-  static HWY_INLINE Index lane_of(Index sum) { return sum / kRows % 2 * lanes(); }
-
-  template <int kStep, std::size_t kIndex>
-  static HWY_INLINE V step(const Matrix left, const Matrix panels, V sum) {
-    const V weights = Math::template load_right<kStep>(panels[panel_of(kIndex)], lane_of(kIndex));
-    return pinned<kIndex>(Math::mul_add(splat(left[row_of(kIndex)][kStep]), weights, sum));
+  template <int kStep>
+  static HWY_INLINE void step(const Matrix left, const Matrix panels, Each<kSum>&... sum) {
+    const auto load_right = [&](Index column) HWY_ATTR {
+      return Math::template load_right<kStep>(panels[column / 2], column % 2 * lanes());
+    };
+    Shape::add([&](Index row) HWY_ATTR { return splat(left[row][kStep]); }, load_right, sum...);
   }
 
-  // A tile's first step multiplies, which is the same as adding to -0.
-  static HWY_INLINE void sum(const Product& product, const PanelGaps& gaps, Matrix panels,
-                             Index lane, Lookahead& ahead, Each<kSum>... sum) {
-    Matrix left = product.left.words;
-    for (const float* end = left.data + round_down(product.depth, 2); left.data != end;
-         left.data += 2) {
-      ((sum = step<0, kSum>(left, panels, sum)), ...);
-      panels.data = opaque(panels.data);
-      ((sum = step<1, kSum>(left, panels, sum)), ...);
-      if constexpr (kRows > 1) ahead.fetch();  // one row does better without
-      panels.data += Math::kRightRows * panel_width();
-    }
-    if (product.depth % 2 != 0) ((sum = step<0, kSum>(left, panels, sum)), ...);
-    (finish(of_panel(product, gaps, panel_of(kSum)), row_of(kSum), lane + lane_of(kSum), sum), ...);
-  }
-
-  static HWY_INLINE void finish(const Product& product, Index row, Index lane, V sum) {
-    put_sum(product, row, lane, new_sum<Math>(product, row, lane, sum));
-  }
-
-  static HWY_INLINE Product of_panel(Product product, const PanelGaps& gaps, Index panel) {
-    product.sums.data += panel * gaps.sums;
-    if (product.out.data != nullptr) product.out.data += panel * panel_width();
-    if (product.offsets != nullptr) product.offsets += panel * panel_width();
-    return product;
-  }
-
-  static void run(const Product& product, const PanelGaps& gaps) {
-    const Matrix panels = {product.right.words.data, gaps.right};
-    // Each of the next panels is a stream.
-    Lookahead ahead = {.at = address_of(panels.data) + 4 * kRowPanels * gaps.right,
-                       .gap = 4 * gaps.right,
-                       .pace = 8 * Math::kRightRows * lanes() / kRows,
-                       .four_streams = true};
-    for (Index panel = 0; panel < kRowPanels; panel += kPanels) {
-      for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-        sum(of_panel(product, gaps, panel), gaps, {Math::strip(panels[panel], lane), gaps.right},
-            lane, ahead, (void(kSum), splat(-0.0F))...);
+  static HWY_INLINE void prefetch_ahead_of(const Matrix panels) {
+    for (Index panel = 0; panel < kPanels; ++panel) {
+      for (Index at = 0; at < Math::kRightRows * 8 * lanes(); at += kCacheLine) {
+        prefetch(address_of(panels[panel]) + kStreamLead + at);
       }
     }
   }
+
+  static HWY_INLINE void finish(Product product, Index row, Index panel, Index lane, V sum) {
+    skip_panels(product, panel);
+    put_sum(product, row, lane, new_sum<Math>(product, row, lane, sum));
+  }
+
+  static HWY_INLINE void sum(const Product& product, Index apart, Index lane, Each<kSum>... sum) {
+    Matrix left = product.left.words;
+    Matrix panels = {Math::strip(product.right.words.data, lane), apart * product.panels.right_gap};
+
+    for (const float* end = left.data + round_down(product.depth, 2); left.data != end;
+         left.data += 2) {
+      step<0>(left, panels, sum...);
+      panels.data = opaque(panels.data);  // or the first step's loads would be kept in registers
+      step<1>(left, panels, sum...);
+      prefetch_ahead_of(panels);
+      panels.data += Math::kRightRows * panel_width();
+    }
+    if (product.depth % 2 != 0) step<0>(left, panels, sum...);
+    (finish(product, Shape::row(kSum), Shape::column(kSum) / 2 * apart,
+            lane + Shape::column(kSum) % 2 * lanes(), sum),
+     ...);
+  }
+
+  // Takes as many of the product's panels as make whole tiles. A tile's panels lie far apart, so
+  // that each goes on a long stream from memory.
+  static HWY_NOINLINE void run(Product& shared) {
+    Product product = shared;  // a copy, which the stores cannot alias
+    const Index tiles = product.panels.count / kPanels;
+    for (Index tile = 0; tile < tiles; ++tile, skip_panels(product, 1)) {
+      // The ordinary tile's first step multiplies, which is the same as adding to -0.
+      for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
+        sum(product, tiles, lane, (void(kSum), splat(-0.0F))...);
+      }
+    }
+    skip_panels(shared, tiles * kPanels);
+  }
 };
 
-// With f32 weights, two rows wait for memory anyway.
+// Leaves in `product` the panels that it does not take.
 template <class Math>
-constexpr Index kFewRows = Math::kRightRows == 1 ? 2 : 1;
-
-template <class Math>
-void multiply_rows(const Product& product, const PanelGaps& gaps) {
-  if (product.rows == 1) return RowTile<Math, 1>::run(product, gaps);
-  RowTile<Math, kFewRows<Math>>::run(product, gaps);
+HWY_INLINE void multiply_rows(Product& product) {
+  if (product.rows == 1) RowTile<Math, 1, 4>::run(product);
+  if (product.rows == 2) RowTile<Math, 2, 3>::run(product);
+  if (product.rows == 3) RowTile<Math, 3, 2>::run(product);
 }
 
+}  // namespace
 }  // namespace attnkit::ATTNKIT_NAMESPACE
 HWY_AFTER_NAMESPACE();

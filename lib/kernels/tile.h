@@ -99,7 +99,16 @@ struct Tile<Math, std::index_sequence<kRow...>> {
            new_sum<Math>(product, row + kRow, lane + lanes(), high)...);
   }
 
-  // `rows` is a whole number of tiles.
+  static HWY_INLINE void prefetch_sums(const Product& product, Index row, Index lane) {
+    if (product.carry != nullptr || product.out.data == nullptr)
+      (prefetch(address_of(product.sums[row + kRow] + lane)), ...);
+    // The caller's rows may not start on a cache line, so this takes their last element.
+    if (product.out.data != nullptr)
+      (prefetch(address_of(product.out[row + kRow] + lane + 2 * lanes() - 1)), ...);
+  }
+
+  // `rows` is a whole number of tiles. Given all the product's rows, it takes all its panels too;
+  // otherwise only the first.
   template <bool kPrefetch>
   static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead,
                                Prefetcher& upcoming) {
@@ -111,59 +120,19 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     }
     // Too short a depth has no first step. Adding to -0 gives what that would.
     const auto zero = hn::Neg(hn::Zero(typename Math::Sums()));
-    for (Index row = rows.begin; row < rows.end; row += kRows) {
-      upcoming.advance();
-      for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-        if constexpr (kPrefetch) {
-          if (product.carry != nullptr || product.out.data == nullptr)
-            (prefetch(address_of(product.sums[row + kRow] + lane)), ...);
-          // The caller's rows may not start on a cache line, so this takes their last element.
-          if (product.out.data != nullptr)
-            (prefetch(address_of(product.out[row + kRow] + lane + 2 * lanes() - 1)), ...);
+    do {
+      if (kPrefetch && rows.begin == 0) ahead.start_at(next_panel(product));
+      for (Index row = rows.begin; row < rows.end; row += kRows) {
+        upcoming.advance();
+        for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
+          if constexpr (kPrefetch) prefetch_sums(product, row, lane);
+          sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
         }
-        sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
       }
-    }
-    if constexpr (kPrefetch) shared_ahead.at = ahead.at;
+    } while (kPrefetch && rows.size() == product.rows && to_next_panel(product));
+    if constexpr (kPrefetch) shared_ahead.resume(ahead);
   }
 };
-
-template <class Math, bool kPrefetch, std::size_t... kHeight>
-HWY_INLINE void run_tiles(const Product& product, std::index_sequence<kHeight...> /*heights*/) {
-  using Run = void (*)(const Product&, Range, Lookahead&, Prefetcher&);
-  static constexpr Run kRuns[] = {
-      Tile<Math, std::make_index_sequence<kHeight + 1>>::template run<kPrefetch>...};
-  if (product.rows == 0) return;
-  // Tiles of nearly equal height: a short one would leave the multipliers waiting on its few sums.
-  const auto rows = static_cast<std::uint64_t>(product.rows);
-  const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
-  const std::uint64_t height = (rows + tiles - 1) / tiles;
-  const auto split = static_cast<Index>((rows - tiles * (height - 1)) * height);
-  Lookahead ahead;
-  if constexpr (kPrefetch) {
-    const float* next =
-        product.next_right != nullptr ? product.next_right : product.right.words.data;
-    const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), static_cast<Index>(tiles));
-    const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
-    const bool few_rows = tiles <= Math::kRightRows;  // so that memory sets the speed
-    ahead = few_rows ? Lookahead::in_streams(next, pace, bytes) : Lookahead::in_order(next, pace);
-  }
-  Prefetcher upcoming(product.upcoming, static_cast<Index>(tiles));
-  kRuns[height - 1](product, {0, split}, ahead, upcoming);
-  if (split < product.rows) kRuns[height - 2](product, {split, product.rows}, ahead, upcoming);
-}
-
-template <class Math>
-void multiply(const Product& product) {
-  constexpr auto kHeights = std::make_index_sequence<kTileRows>();
-  // Integers serve attention alone, whose products are all plain.
-  if constexpr (!Math::kLeftScales) {
-    const bool plain = product.next_right == nullptr && product.out.data == nullptr &&
-                       product.sums.stride == panel_width();
-    if (!plain) return run_tiles<Math, true>(product, kHeights);
-  }
-  run_tiles<Math, false>(product, kHeights);
-}
 
 }  // namespace
 }  // namespace attnkit::ATTNKIT_NAMESPACE

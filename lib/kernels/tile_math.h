@@ -12,8 +12,8 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 struct F32Math {
   static constexpr Index kStepDepth = 1;
   static constexpr Index kRightRows = 2;
-  static constexpr bool kFused =
-      true;  // if not, a row's two products come before its two additions
+  // If not fused, a row's two products come before its two additions.
+  static constexpr bool kFused = true;
   static constexpr bool kLeftScales = false;
   static constexpr bool kRightScales = false;
   using Sums = Floats;
@@ -77,6 +77,28 @@ struct PairMath : F32Math {
     }
   }
 };
+
+// Moves a product on by `count` of its panels.
+HWY_INLINE void skip_panels(Product& product, Index count) {
+  product.panels.count -= count;
+  product.right.words.data += count * product.panels.right_gap;
+  product.sums.data += count * product.panels.sums_gap;
+  if (product.out.data != nullptr) product.out.data += count * panel_width();
+  if (product.offsets != nullptr) product.offsets += count * panel_width();
+}
+
+HWY_INLINE bool to_next_panel(Product& product) {
+  if (product.panels.count == 1) return false;
+  skip_panels(product, 1);
+  return true;
+}
+
+// What to prefetch during a product's first panel.
+HWY_INLINE const float* next_panel(const Product& product) {
+  const float* panel = product.right.words.data;
+  if (product.panels.count > 1) return panel + product.panels.right_gap;
+  return product.next_right != nullptr ? product.next_right : panel;
+}
 
 // Scales one vector of finished dot products, and adds what is carried of the old sums.
 template <class Math>

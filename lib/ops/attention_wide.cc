@@ -19,7 +19,7 @@ constexpr float kFastLeastNorm = 1e-14F;
 // A panel's share of the next block's keys, and the queries and outputs that are about to be
 // touched.
 Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& keys) {
-  if (problem_.dim() > kLongestPrefetchedRow) return {};
+  if (!prefetches_rows(problem_.dim())) return {};
   const Upcoming share = keys.share(panel, wide_panels_);
   Upcoming all = {upcoming_rows_, 0, share.bytes};
   const auto add = [&](const AttentionTask& task, Range rows, const View& view) {
@@ -81,8 +81,10 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
 
   // The tiles find the extremes for next to nothing, but only of scores as they leave them.
   const Extremes extremes = options_.changes_scores(keys, visibility.open) ? Extremes{} : extremes_;
-  std::fill_n(extremes_.least, width_, std::numeric_limits<float>::infinity());
-  std::fill_n(extremes_.greatest, width_, kLowest);
+  if (extremes) {
+    std::fill_n(extremes.least, width_, std::numeric_limits<float>::infinity());
+    std::fill_n(extremes.greatest, width_, kLowest);
+  }
 
   const Index parts = std::max<Index>(ceil_div(problem_.dim(), kDepthBlock), 1);
   for (Index part = 0; part < parts; ++part) {

@@ -21,6 +21,8 @@ constexpr Index kThinMixDepth = 512;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
 constexpr Index kOperandCost = 8;
 constexpr Index kMostHeads = 32;
+// The tasks that a few queries on many keys are split into, at most.
+constexpr Index kSplitTasks = 128;
 // Up to here, packing keys and values would cost more than wide panels gain.
 constexpr Index kMostThinQueries = 28;
 
@@ -158,13 +160,12 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, I
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
   if (blocking.wide_rows == 0) {
-    blocking.key_block = all_keys >= 128 * 1024 ? 1024 : all_keys >= 4096 ? 512 : 256;
+    blocking.key_block = all_keys >= kSplitTasks * 1024 ? 1024 : all_keys >= 4096 ? 512 : 256;
   }
 
-  // Splits give a few queries on many keys up to 128 tasks. Each stays much larger than the partial
-  // result that it leaves behind.
+  // A split stays much larger than the partial result that it leaves behind.
   blocking.split_keys =
-      round_up(std::max({Index{256}, 16 * rows, all_keys / 128}), blocking.key_block);
+      round_up(std::max({Index{256}, 16 * rows, all_keys / kSplitTasks}), blocking.key_block);
   if (shape.keys.size() > blocking.split_keys) {
     blocking.first_split = shape.keys.begin / blocking.split_keys;
     blocking.splits = ceil_div(shape.keys.end, blocking.split_keys) - blocking.first_split;

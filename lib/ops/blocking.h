@@ -62,16 +62,16 @@ struct GemmPlan {
   Index column_blocks = 0;
 };
 
-// With so few rows, arithmetic is nothing beside memory, which is best left to the hardware.
-inline constexpr Index kMemoryBoundRows = 2;
+// With so few rows, a dot tile takes a row of each stream, and prefetching is left to the hardware.
+inline constexpr Index kStreamedDotRows = 3;
 // A thin product of more rows may go over its right operand several times.
 inline constexpr Index kThinRowsOnePass = 4;
 // Then its left rows must stay in L1, so it takes its depth in shorter parts.
 constexpr Index thin_dot_depth(Index rows) { return rows <= kThinRowsOnePass ? 2048 : 768; }
 inline constexpr Index kMostDotParts = 4;
-// Rows of a right operand that a thin product reads side by side, when each is a stream from
-// memory.
-inline constexpr Index kThinStreams = 8;
+// A thin product that mixes rows from memory takes this many streams, to update its sums less
+// often.
+inline constexpr Index kMixStreams = 8;
 // The columns of a right operand that are packed together, or that slices of rows share in L2.
 constexpr Index packed_columns(bool from_memory, Index panel_width) {
   return round_up(from_memory ? 128 : 64, panel_width);
@@ -123,12 +123,12 @@ struct SequenceBlocking {
 inline constexpr Range kFastDims = {32, 4097};
 
 // Longer rows are streams that the hardware prefetches well by itself.
-inline constexpr Index kLongestPrefetchedRow = 255;
+constexpr bool prefetches_rows(Index length) { return length < 256; }
 
 // The values that thin panels take together: few where memory sets the speed, so that it is read
 // nearly in order. `type` is the caller's, so that a widened copy is summed in the same order.
 constexpr Index thin_value_group(Index rows, DType type) {
-  if (rows <= kMemoryBoundRows) return 8;
+  if (rows <= 2) return 8;
   return rows <= kThinRowsOnePass && type == DType::f32 ? 16 : 32;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/convert.h"
+#include "ops/interleaving.h"
 
 namespace attnkit {
 namespace {
@@ -15,17 +16,6 @@ Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index 
 }
 
 Index bytes_of_row(const Rows& rows) { return rows.length * size_of(rows.type); }
-
-Rows interleave(const Rows rows, const std::byte** table) {
-  const Index length = stream_length(rows.count);
-  for (Index i = 0; i < length; ++i) {
-    for (Index stream = 0; stream < kStreams; ++stream) {
-      table[kStreams * i + stream] = rows[stream * length + i];
-    }
-  }
-  for (Index i = kStreams * length; i < rows.count; ++i) table[i] = rows[i];
-  return {.type = rows.type, .count = rows.count, .length = rows.length, .table = table};
-}
 
 // Of one token, in `heads` neighbouring heads.
 Index bytes_across(const View& view, Index heads) {
@@ -102,21 +92,22 @@ Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
   if (keys.empty() || k.strides[3] != 1) return {};
   const Index bytes = bytes_across(k, task.kv_heads);
   const Index count = std::min(thin_lead(bytes, kDotGroup), keys.size());
+  const Interleaving order(keys.size(), kStreams);
   for (Index i = 0; i < count; ++i) {
     upcoming_[i] = setup_.problem.key_row(k, task.batch, task.sequence, task.kv_head,
-                                          keys.begin + interleaved_key(i, keys.size()));
+                                          keys.begin + order.row_at(i));
   }
   return {upcoming_, count, bytes};
 }
 
 Upcoming KeyBlock::upcoming(const AttentionTask& task, Range keys) {
   if (task.blocking.wide_rows == 0) return first_keys(task, keys);
-  if (setup_.problem.dim() > kLongestPrefetchedRow) return {};
+  if (!prefetches_rows(setup_.problem.dim())) return {};
   const Rows k = locate(setup_.problem.k, task, keys, 2);
   const Rows v = locate(setup_.problem.v, task, keys, 3);
   if (k.step != 1 || v.step != 1) return {};
-  interleave(k, upcoming_);
-  interleave(v, upcoming_ + k.count);
+  interleave(k, kStreams, upcoming_);
+  interleave(v, kStreams, upcoming_ + k.count);
   return {upcoming_, 2 * k.count, std::max(bytes_of_row(k), bytes_of_row(v))};
 }
 
@@ -126,7 +117,8 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
   const Index count = keys.size();
   const auto ordered = [&](Rows all, const View& view, const std::byte** table) {
     all.skip += heads.begin * bytes_between_heads(view);
-    return interleave(all.slice({keys.begin - range_.begin, keys.end - range_.begin}), table);
+    return interleave(all.slice({keys.begin - range_.begin, keys.end - range_.begin}), kStreams,
+                      table);
   };
   ThinBlock block = {{.right = ordered(keys_, problem.k, thin_order_), .group = kDotGroup},
                      {.right = ordered(values_, problem.v, thin_order_ + count),

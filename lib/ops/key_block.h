@@ -29,17 +29,8 @@ struct PackedBlock {
   bool ready = false;
 };
 
-// Keys are fetched, and thin panels take them, as kStreams streams, a row from each in turn; what
-// is left over comes last. An odd length keeps the streams in different cache sets.
-inline Index stream_length(Index keys) { return keys < kStreams ? 0 : (keys / kStreams - 1) | 1; }
-
-// The key in a given place of `count`.
-inline Index interleaved_key(Index place, Index count) {
-  const Index length = stream_length(count);
-  return place < kStreams * length ? place % kStreams * length + place / kStreams : place;
-}
-
-// The two products of thin panels, in interleaved order, but for their parts.
+// The two products of thin panels, but for their parts. Their rows are kStreams interleaved
+// streams.
 struct ThinBlock {
   ThinProduct keys;
   ThinProduct values;

@@ -42,17 +42,16 @@ Index RightPanels::group_size() const {
   return source_.packed != nullptr ? source_.columns.size() : width_;
 }
 
-void RightPanels::provide(Index column, Index pass, Product& product) const {
-  product.right = {{panel(column), width_}};
-  if (column + width_ < group_.end) {
-    product.next_right = panel(column + width_);
+void RightPanels::provide(Range columns, Index pass, Product& product) const {
+  product.right = {{panel(columns.begin), width_}};
+  product.panels.count = ceil_div(columns.size(), width_);
+  product.panels.right_gap = words_ * width_;
+  if (columns.end < group_.end) {
+    product.next_right = panel(columns.end);
   } else {
     product.next_right = pass + 1 < source_.passes ? panels_ : next_panels_;
   }
-  if (next_rows_.count == 0) return;
-  const Index panels = ceil_div(group_.size(), width_);
-  product.upcoming =
-      next_rows_.share(pass * panels + (column - group_.begin) / width_, source_.passes * panels);
+  if (columns.begin == group_.begin) product.upcoming = next_rows_.share(pass, source_.passes);
 }
 
 void RightPanels::pack(Range depth) const {

@@ -32,9 +32,8 @@ class RightPanels {
 
   // Makes ready a group of panels from `column` on, and returns their columns. Call it in order.
   Range move_to(Index block, Index column);
-  // Gives `product` one of those panels, and what to prefetch.
-  void provide(Index column, Index pass, Product& product) const;
-  Index panel_words() const { return words_ * width_; }
+  // Gives `product` the panels of some of those columns, and what to prefetch.
+  void provide(Range columns, Index pass, Product& product) const;
 
  private:
   Index group_size() const;

@@ -1,5 +1,6 @@
 #include "ops/score_options.h"
 
+#include "ops/interleaving.h"
 #include "ops/query_rows.h"
 
 namespace attnkit {
@@ -51,8 +52,9 @@ void ScoreOptions::add_bias(const AttentionTask& task, const Scores& scores, Ran
         keys.size(), bias_[i]);
     if (scores.wide) return;
     float* const interleaved = bias_panel_.data;
-    for (Index j = 0; j < keys.size(); ++j)
-      interleaved[j] = bias_[i][interleaved_key(j, keys.size())];
+    Interleaving(keys.size(), kStreams).for_each([&](Index place, Index key) {
+      interleaved[place] = bias_[i][key];
+    });
     kernels_.add_bias(interleaved, keys.size(), scores.values[i]);
   });
   if (!scores.wide) return;

@@ -4,28 +4,33 @@
 #include <array>
 
 #include "ops/convert.h"
+#include "ops/interleaving.h"
 
 namespace attnkit {
 namespace {
 
 struct ThinScratch {
-  ThinScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
-      : left(take_matrix(arena, plan.rows,
-                         round_up(std::min(job.depth(), plan.depth_block), kDepthUnit), width)),
-        sums(take_matrix(arena, plan.rows, plan.columns, width)),
-        block_sums(take_matrix(arena, plan.rows, plan.columns, width)),
-        bias(arena.take<float>(GemmTask::bias_size(plan, width))),
-        upcoming_rows(arena.take<const std::byte*>(plan.columns)) {}
+  ThinScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
+    const Index depth = round_up(std::min(job.depth(), plan.depth_block), kDepthUnit);
+    left = take_matrix(arena, plan.rows, depth, width);
+    interleaved_left = take_matrix(arena, column_major(job.right) ? plan.rows : 0, depth, width);
+    sums = take_matrix(arena, plan.rows, plan.columns, width);
+    spare_sums = take_matrix(arena, plan.rows, plan.columns, width);
+    bias = arena.take<float>(GemmTask::bias_size(plan, width));
+    right_rows = arena.take<const std::byte*>(column_major(job.right) ? depth : plan.columns);
+  }
 
   Matrix left;
+  Matrix interleaved_left;
   Matrix sums;
-  Matrix block_sums;
+  Matrix spare_sums;
   float* bias;
-  const std::byte** upcoming_rows;
+  const std::byte** right_rows;
 };
 
-// For a right operand whose depth runs along its rows.
-void dot(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScratch& scratch) {
+// Adds a block of depth to the sums. From memory, their columns are in interleaved order.
+void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
+               const ThinScratch& scratch) {
   load_block(task.kernels, task.left, task.rows, depth, scratch.left);
   const Index rows = task.rows.size();
   const Rows right = rows_of(task.right, task.columns, depth);
@@ -41,29 +46,64 @@ void dot(const GemmTask& task, const GemmPlan& plan, Range depth, const ThinScra
                 .sums = scratch.sums,
                 .carry = depth.begin + steps.begin > 0 ? kOnes.data() : nullptr};
   }
-  ThinProduct product = {.parts = std::span(parts).first(count),
-                         .right = right,
-                         .group = rows <= kMemoryBoundRows ? kStreams : kDotGroup};
-  if (plan.from_memory && rows > kMemoryBoundRows && right.count > kDotGroup) {
-    product.upcoming = right.slice({kDotGroup, right.count}).upcoming(scratch.upcoming_rows);
+  ThinProduct product = {
+      .parts = std::span(parts).first(count),
+      .right = plan.from_memory ? interleave(right, kStreams, scratch.right_rows) : right,
+      .group = rows <= kStreamedDotRows ? kStreams : kDotGroup};
+  if (plan.from_memory && rows > kStreamedDotRows && right.count > kDotGroup) {
+    product.upcoming = {scratch.right_rows + kDotGroup, right.count - kDotGroup,
+                        right.length * size_of(right.type)};
   }
   task.kernels.dot_rows(product);
 }
 
-// For a right operand whose depth runs across its rows. It sums this block of depth alone.
-void mix(const GemmTask& task, const GemmPlan& plan, Range depth, const Matrix& left_copy,
-         const Matrix& sums) {
-  const ThinPart part = {.left = left_operand(task.kernels, task.left, task.rows, depth, left_copy),
-                         .rows = task.rows.size(),
-                         .length = task.columns.size(),
-                         .sums = sums};
-  task.kernels.mix_rows({.parts = {&part, 1},
-                         .right = pack_source(task.right, task.columns, depth).rows,
-                         .group = plan.from_memory ? kThinStreams : kLargestMixGroup});
+// The task's sums, for a right operand whose depth runs along its rows.
+Matrix dot(const GemmTask& task, const GemmPlan& plan, const ThinScratch& scratch) {
+  const Index depth = task.job.depth();
+  for (Index block = 0; block < ceil_div(depth, plan.depth_block); ++block) {
+    dot_block(task, plan, piece(block, plan.depth_block, depth), scratch);
+  }
+  if (!plan.from_memory) return scratch.sums;
+  for (Index row = 0; row < task.rows.size(); ++row) {
+    Interleaving(task.columns.size(), kStreams).for_each([&](Index place, Index column) {
+      scratch.spare_sums[row][column] = scratch.sums[row][place];
+    });
+  }
+  return scratch.spare_sums;
+}
+
+// Sums a block of depth alone, or the run of additions would be too long.
+void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const ThinScratch& scratch,
+               const Matrix& sums) {
+  const Range depth = piece(block, plan.depth_block, task.job.depth());
+  const Matrix left = left_operand(task.kernels, task.left, task.rows, depth, scratch.left);
+  const Rows right = pack_source(task.right, task.columns, depth).rows;
+  ThinPart part = {.left = left, .rows = task.rows.size(), .length = right.length, .sums = sums};
+  ThinProduct product = {.parts = {&part, 1}, .right = right, .group = kLargestMixGroup};
+  if (plan.from_memory) {
+    part.left = scratch.interleaved_left;
+    for (Index row = 0; row < part.rows; ++row) {
+      Interleaving(depth.size(), kMixStreams).for_each([&](Index place, Index step) {
+        part.left[row][place] = left[row][step];
+      });
+    }
+    product.right = interleave(right, kMixStreams, scratch.right_rows);
+    product.group = kMixStreams;
+  }
+  task.kernels.mix_rows(product);
 }
 
 void add_block(const GemmTask& task, const Matrix& block_sums, const Matrix& sums) {
   task.kernels.add_scaled(1, sums, 1, block_sums.rows(task.rows.size(), task.columns.size()));
+}
+
+// The task's sums, for a right operand whose depth runs across its rows.
+Matrix mix(const GemmTask& task, const GemmPlan& plan, const ThinScratch& scratch) {
+  for (Index block = 0; block < ceil_div(task.job.depth(), plan.depth_block); ++block) {
+    mix_block(task, plan, block, scratch, block == 0 ? scratch.sums : scratch.spare_sums);
+    if (block > 0) add_block(task, scratch.spare_sums, scratch.sums);
+  }
+  return scratch.sums;
 }
 
 // Adds the blocks in the order that a single task would, so the bits are the same.
@@ -83,8 +123,7 @@ void run_sharing_depth(const BackendSetup& setup, const GemmJob& job, const Gemm
                        const ThinScratch scratch(arena, job, plan, width);
                        const GemmTask task(setup.kernels, job, plan, number % tasks, scratch.bias);
                        const Index block = number / tasks;
-                       mix(task, plan, piece(block, plan.depth_block, job.depth()), scratch.left,
-                           sums_of(task, block));
+                       mix_block(task, plan, block, scratch, sums_of(task, block));
                      });
   setup.executor.run(plan.schedule, bytes, Subnormals::keep, [&](Index number, Arena arena) {
     const GemmTask task(setup.kernels, job, plan, number,
@@ -103,17 +142,7 @@ void run_thin_gemm(const BackendSetup& setup, const GemmJob& job, const GemmPlan
   const auto run_task = [&](Index number, Arena arena) {
     const ThinScratch scratch(arena, job, plan, width);
     const GemmTask task(setup.kernels, job, plan, number, scratch.bias);
-    for (Index block = 0; block < ceil_div(job.depth(), plan.depth_block); ++block) {
-      const Range depth = piece(block, plan.depth_block, job.depth());
-      if (!column_major(task.right)) {
-        dot(task, plan, depth, scratch);
-        continue;
-      }
-      // Each block has sums of its own, or the run of additions would be too long.
-      mix(task, plan, depth, scratch.left, block == 0 ? scratch.sums : scratch.block_sums);
-      if (block > 0) add_block(task, scratch.block_sums, scratch.sums);
-    }
-    task.write_out(scratch.sums, task.columns);
+    task.write_out((column_major(job.right) ? mix : dot)(task, plan, scratch), task.columns);
   };
   setup.executor.run(plan.schedule, bytes_for<ThinScratch>(job, plan, width), Subnormals::keep,
                      run_task);

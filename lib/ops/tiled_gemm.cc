@@ -36,7 +36,7 @@ class TiledLoop {
         arithmetic_(arithmetic),
         scratch_(scratch),
         width_(task.kernels.panel_width),
-        direct_(tiles_can_write_out()),
+        direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
         panels_({job_.packed, task.right, task.columns, job_.depth(), plan.from_memory, slices_},
                 arithmetic.right, width_, scratch.right) {}
@@ -44,32 +44,36 @@ class TiledLoop {
   void run() {
     const ArithmeticScope scope(arithmetic_);
     const Range columns = task_.columns;
+    const Range rest = {direct_.end, columns.end};
     for (Index block = 0; block < ceil_div(job_.depth(), kDepthBlock); ++block) {
       const Range depth = piece(block, kDepthBlock, job_.depth());
       const Matrix left = left_block(depth);
       for (Index column = columns.begin; column < columns.end;) {
         const Range group = panels_.move_to(block, column);
-        for (Index slice = 0; slice < slices_; ++slice) multiply(left, slice, depth, group);
+        for (Index slice = 0; slice < slices_; ++slice) {
+          multiply(left, slice, depth, intersection(group, direct_));
+          multiply(left, slice, depth, intersection(group, rest));
+        }
         column = group.end;
       }
     }
-    const Range rest = {direct_ ? columns.end - columns.size() % width_ : columns.begin,
-                        columns.end};
     if (!rest.empty()) task_.write_out(sums_at(rest.begin), rest);
   }
 
  private:
-  // Then the last block's whole panels need no pass of their own.
-  bool tiles_can_write_out() const {
-    return task_.out.dtype == DType::f32 && task_.out.strides[1] == 1 && job_.alpha == 1 &&
-           job_.beta == 0 && !(job_.bias && job_.bias_by_row);
+  // The whole panels, if tiles can write the last block's sums to the output themselves.
+  Range direct_columns() const {
+    const bool can = task_.out.dtype == DType::f32 && task_.out.strides[1] == 1 &&
+                     job_.alpha == 1 && job_.beta == 0 && !(job_.bias && job_.bias_by_row);
+    const Range columns = task_.columns;
+    return {columns.begin, columns.begin + (can ? round_down(columns.size(), width_) : 0)};
   }
 
   // Where nothing has to read the sums by row, each panel's lie together.
-  Index sums_gap() const { return direct_ ? width_ * task_.rows.size() : width_; }
+  Index sums_gap() const { return direct_.empty() ? width_ : width_ * task_.rows.size(); }
   Matrix sums_at(Index column) const {
     const Index first = column - task_.columns.begin;
-    if (!direct_) return scratch_.sums.from(0, first);
+    if (direct_.empty()) return scratch_.sums.from(0, first);
     return {scratch_.sums.data + first * task_.rows.size(), width_};
   }
 
@@ -83,37 +87,23 @@ class TiledLoop {
     return scratch_.left;
   }
 
-  // A last panel that is not whole stays in the sums.
-  void aim_at_output(Index row, Range columns, Product& product) const {
-    product.out = {};
-    if (columns.end > task_.columns.end) return;
-    const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
-    product.out = out.from(task_.rows.begin + row, columns.begin);
-    if (task_.bias != nullptr) product.offsets = task_.bias + (columns.begin - task_.columns.begin);
-  }
-
   void multiply(const Matrix& left, Index slice, Range depth, Range columns) const {
+    if (columns.empty()) return;
     const Range rows = piece(slice, plan_.slice_rows, task_.rows.size());
-    const bool few_rows = rows.size() <= arithmetic_.few_rows && job_.packed != nullptr;
     Product product = {.left = {left.from(rows.begin, 0)},
                        .right = {},
                        .rows = rows.size(),
                        .depth = depth.size(),
-                       .sums = {},
-                       .carry = depth.begin > 0 ? kOnes.data() : nullptr};
-    for (Index column = columns.begin; column < columns.end;) {
-      const bool wide = few_rows && column + kRowPanels * width_ <= columns.end;
-      const Index end = column + (wide ? kRowPanels : 1) * width_;
-      product.sums = sums_at(column).from(rows.begin, 0);
-      panels_.provide(column, slice, product);
-      if (direct_ && depth.end == job_.depth()) aim_at_output(rows.begin, {column, end}, product);
-      if (wide) {
-        arithmetic_.multiply_rows(product, {panels_.panel_words(), sums_gap()});
-      } else {
-        arithmetic_.multiply(product);
-      }
-      column = end;
+                       .sums = sums_at(columns.begin).from(rows.begin, 0),
+                       .carry = depth.begin > 0 ? kOnes.data() : nullptr,
+                       .panels = {.sums_gap = sums_gap()}};
+    panels_.provide(columns, slice, product);
+    if (columns.end <= direct_.end && depth.end == job_.depth()) {
+      const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
+      product.out = out.from(task_.rows.begin + rows.begin, columns.begin);
+      if (task_.bias != nullptr) product.offsets = task_.bias + (columns.begin - direct_.begin);
     }
+    arithmetic_.multiply(product);
   }
 
   const GemmTask& task_;
@@ -122,7 +112,7 @@ class TiledLoop {
   const Arithmetic& arithmetic_;
   const TiledScratch& scratch_;
   Index width_;
-  bool direct_;
+  Range direct_;
   Index slices_;
   RightPanels panels_;
 };

@@ -156,8 +156,21 @@ TEST_CASE("gemm: few rows on an operand too deep for one block and too large for
   constexpr Index kDepth = 8203;
   const Index n = 10 + rounds(120);
   for (const Tensor& b : {random.normals({kDepth, n}), random.normals({n, kDepth}).swapped()}) {
-    for (const Index m : {1, 4, 5, 7, 16, 17, 32, 33}) {
+    for (const Index m : {1, 3, 4, 5, 7, 16, 17, 32, 33}) {
       if (m < 10 + rounds(30)) check_gemm(random.normals({m, kDepth}), b, Tensor({m, n}));
+    }
+  }
+}
+
+TEST_CASE("gemm: few rows on a wide operand that is read as interleaved streams") {
+  Random random(5);
+  constexpr Index kColumns = 17'003;  // more than one task takes
+  constexpr Index kDepth = 67;
+  const Tensor bias = random.normals({kColumns});
+  for (const Tensor& b : {random.normals({kDepth, kColumns}, DType::bf16),
+                          random.normals({kColumns, kDepth}).swapped()}) {
+    for (const Index m : {1, 5}) {
+      check_gemm(random.normals({m, kDepth}), b, Tensor({m, kColumns}), {.bias = bias});
     }
   }
 }

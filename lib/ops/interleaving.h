@@ -1,0 +1,44 @@
+#pragma once
+
+#include "core/rows.h"
+
+namespace attnkit {
+
+// An order that reads rows as a few long streams, which is how memory delivers most: a row from
+// each stream in turn, and then what is left over.
+class Interleaving {
+ public:
+  // An odd length keeps the streams in different cache sets.
+  Interleaving(Index rows, Index streams)
+      : rows_(rows), streams_(streams), length_(rows < streams ? 0 : (rows / streams - 1) | 1) {}
+
+  Index row_at(Index place) const {
+    return place < streams_ * length_ ? place % streams_ * length_ + place / streams_ : place;
+  }
+
+  // Calls visit(place, row_at(place)) for each place.
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (Index i = 0; i < length_; ++i) {
+      for (Index stream = 0; stream < streams_; ++stream) {
+        visit(i * streams_ + stream, stream * length_ + i);
+      }
+    }
+    for (Index i = streams_ * length_; i < rows_; ++i) visit(i, i);
+  }
+
+ private:
+  Index rows_;
+  Index streams_;
+  Index length_;
+};
+
+// Lists rows of step 1 in `table`, in that order.
+inline Rows interleave(const Rows rows, Index streams, const std::byte** table) {
+  Interleaving(rows.count, streams).for_each([&](Index place, Index row) {
+    table[place] = rows[row];
+  });
+  return {.type = rows.type, .count = rows.count, .length = rows.length, .table = table};
+}
+
+}  // namespace attnkit
