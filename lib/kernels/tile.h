@@ -57,13 +57,25 @@ struct Tile<Math, std::index_sequence<kRow...>> {
     step<kStep + 1>(left, right, low..., high...);
   }
 
-  static HWY_INLINE void finish(const Product& product, Index row, Index lane, Each<kRow>... low,
+  static HWY_INLINE void finish(const Product& product, Index lane, Each<kRow>... low,
                                 Each<kRow>... high) {
-    ((put_sum(product, row + kRow, lane, low), put_sum(product, row + kRow, lane + lanes(), high)),
-     ...);
+    ((put_sum(product, kRow, lane, low), put_sum(product, kRow, lane + lanes(), high)), ...);
     if (!product.extremes) return;
     extend(product.extremes, lane, low...);
     extend(product.extremes, lane + lanes(), high...);
+  }
+
+  // What finishing the tile at `row` needs, with its rows counted from there.
+  template <bool kAnyStrides>
+  static HWY_INLINE Product from_row(Product product, Index row) {
+    if constexpr (kAnyStrides) {
+      product.sums.stride = opaque(product.sums.stride);
+      product.out.stride = opaque(product.out.stride);
+    }
+    product.sums = product.sums.from(row, 0);
+    if (product.out.data != nullptr) product.out = product.out.from(row, 0);
+    if constexpr (Math::kLeftScales) product.left.scales += row;
+    return product;
   }
 
   template <bool kPrefetch>
@@ -95,16 +107,17 @@ struct Tile<Math, std::index_sequence<kRow...>> {
       if (steps % 2 != 0) step<0>(left, right, low..., high...);
     }
 
-    finish(product, row, lane, new_sum<Math>(product, row + kRow, lane, low)...,
-           new_sum<Math>(product, row + kRow, lane + lanes(), high)...);
+    const Product tile = from_row<kPrefetch>(product, row);
+    finish(tile, lane, new_sum<Math>(tile, kRow, lane, low)...,
+           new_sum<Math>(tile, kRow, lane + lanes(), high)...);
   }
 
-  static HWY_INLINE void prefetch_sums(const Product& product, Index row, Index lane) {
+  static HWY_INLINE void prefetch_sums(const Product& product, Index lane) {
     if (product.carry != nullptr || product.out.data == nullptr)
-      (prefetch(address_of(product.sums[row + kRow] + lane)), ...);
+      (prefetch(address_of(product.sums[kRow] + lane)), ...);
     // The caller's rows may not start on a cache line, so this takes their last element.
     if (product.out.data != nullptr)
-      (prefetch(address_of(product.out[row + kRow] + lane + 2 * lanes() - 1)), ...);
+      (prefetch(address_of(product.out[kRow] + lane + 2 * lanes() - 1)), ...);
   }
 
   // `rows` is a whole number of tiles. Given all the product's rows, it takes all its panels too;
@@ -125,7 +138,7 @@ struct Tile<Math, std::index_sequence<kRow...>> {
       for (Index row = rows.begin; row < rows.end; row += kRows) {
         upcoming.advance();
         for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-          if constexpr (kPrefetch) prefetch_sums(product, row, lane);
+          if constexpr (kPrefetch) prefetch_sums(from_row<true>(product, row), lane);
           sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
         }
       }
