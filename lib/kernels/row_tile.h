@@ -44,7 +44,6 @@ struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
   static HWY_INLINE void sum(const Product& product, Index apart, Index lane, Each<kSum>... sum) {
     Matrix left = product.left.words;
     Matrix panels = {Math::strip(product.right.words.data, lane), apart * product.panels.right_gap};
-
     for (const float* end = left.data + round_down(product.depth, 2); left.data != end;
          left.data += 2) {
       step<0>(left, panels, sum...);
