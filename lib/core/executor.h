@@ -38,25 +38,40 @@ class Executor {
     // A page apart, so that one worker's prefetcher does not pull in its neighbour's lines.
     const Index stride = worker_bytes > 0 ? round_up(worker_bytes, kCacheLine) + 4096 : 0;
     const Scratch scratch = borrow(stride * workers + TaskQueues::bytes_for(workers));
-    const TaskQueues queues(scratch.data() + stride * workers, schedule.tasks, workers);
-    auto work = [&](std::size_t index) noexcept {
+    std::byte* const memory = scratch.data();
+    // These capture copies: each reference that another core follows is one more cache miss.
+    const auto run_task = [=](std::size_t worker, Index task, std::optional<Index> following) {
+      const Arena arena(memory + static_cast<Index>(worker) * stride);
+      if constexpr (std::is_invocable_v<Body, Index, Arena>) {
+        body(task, arena);
+      } else {
+        body(task, following, arena);
+      }
+    };
+    // With one task each, queues would only add traffic between the cores.
+    if (schedule.tasks == workers && !parallel_for_) {
+      return on_workers(workers, [=](std::size_t index) noexcept {
+        const FloatMode mode(subnormals);
+        run_task(index, static_cast<Index>(index), std::nullopt);
+      });
+    }
+    const TaskQueues queues(memory + stride * workers, schedule.tasks, workers);
+    on_workers(workers, [=](std::size_t index) noexcept {
       const FloatMode mode(subnormals);
-      const Arena arena(scratch.data() + static_cast<Index>(index) * stride);
       TaskQueues::Worker worker(queues, static_cast<int>(index));
       for (std::optional<Index> task = worker.take(); task;) {
         std::optional<Index> following;
-        if constexpr (std::is_invocable_v<Body, Index, Arena>) {
-          body(*task, arena);
-        } else {
-          following = worker.take_early();
-          body(*task, following, arena);
-        }
+        if constexpr (!std::is_invocable_v<Body, Index, Arena>) following = worker.take_early();
+        run_task(index, *task, following);
         task = following ? following : worker.take();
       }
-    };
-    const auto call = [](void* self, std::size_t worker) {
-      (*static_cast<decltype(work)*>(self))(worker);
-    };
+    });
+  }
+
+ private:
+  template <class Work>
+  void on_workers(int workers, Work work) {
+    const auto call = [](void* self, std::size_t worker) { (*static_cast<Work*>(self))(worker); };
     if (workers == 1) {
       work(0);
     } else if (parallel_for_) {
@@ -66,7 +81,6 @@ class Executor {
     }
   }
 
- private:
   int threads_;
   ParallelFor parallel_for_;
   ScratchPool scratch_;

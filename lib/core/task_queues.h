@@ -35,6 +35,8 @@ class TaskQueues {
 
     std::optional<Index> take() {
       for (; finished_runs_ < queues_.workers_; ++finished_runs_) {
+        // Others' runs are mostly finished, and it is cheaper to look than to take.
+        if (finished_runs_ > 0 && run().next >= run().end) continue;
         if (const Index task = run().next++; task < run().end) return task;
       }
       return std::nullopt;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/errors.h"
+#include "core/index.h"
 
 namespace attnkit {
 namespace {
@@ -78,17 +79,22 @@ class ThreadPool::Crew {
   bool in_this_process() const { return forks_ == forks_so_far; }
 
   void run(int count, void (*work)(void*, std::size_t), void* argument) {
-    if (busy_.exchange(true)) return work(argument, 0);
+    if (busy_.exchange(true)) {
+      for (int index = 0; index < count; ++index) work(argument, index);
+      return;
+    }
     const std::unique_ptr<Crew, void (*)(Crew*)> release(this,
                                                          [](Crew* crew) { crew->busy_ = false; });
     hire(count - 1);
     work_ = work;
     argument_ = argument;
-    finished_ = 0;
+    finished_.store(0, std::memory_order_relaxed);  // the next line publishes it
     offers_ = count - 1;
     offered_.notify();
     work(argument, 0);
-    const int helpers = count - 1 - offers_.exchange(0);
+    int helpers = count - 1;
+    for (int index = take_offer(); index > 0; index = take_offer(), --helpers)
+      work(argument, index);
     done_.wait([&] { return finished_ == helpers; });
   }
 
@@ -102,11 +108,17 @@ class ThreadPool::Crew {
     }
   }
 
+  // The index of a call that is yet to be made, or 0.
+  int take_offer() {
+    int index = offers_;
+    while (index > 0 && !offers_.compare_exchange_weak(index, index - 1)) relax();
+    return index;
+  }
+
   void serve() {
     while (!stopping_) {
       offered_.wait([&] { return offers_ > 0 || stopping_; });
-      int index = offers_;
-      if (index > 0 && offers_.compare_exchange_strong(index, index - 1)) {
+      if (const int index = take_offer(); index > 0) {
         work_(argument_, index);
         ++finished_;
         done_.notify();
@@ -117,13 +129,14 @@ class ThreadPool::Crew {
   [[maybe_unused]] const Crew* inherited_;  // keeps the parent's crew reachable for leak checkers
   const unsigned forks_ = forks_so_far;
   std::vector<std::thread> threads_;
-  void (*work_)(void*, std::size_t) = nullptr;
-  void* argument_ = nullptr;
   std::atomic<bool> busy_{false};
+  // What waiting threads poll has a cache line to itself.
+  alignas(kCacheLine) void (*work_)(void*, std::size_t) = nullptr;
+  void* argument_ = nullptr;
   std::atomic<bool> stopping_{false};
   std::atomic<int> offers_{0};
   std::atomic<int> finished_{0};
-  Signal offered_;
+  alignas(kCacheLine) Signal offered_;
   Signal done_;
 };
 

@@ -15,9 +15,8 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  // Calls work(argument, 0) here, and offers the indices 1 to count - 1 to the pool until that call
-  // returns. Any one call must therefore be able to finish the whole job. While the pool helps
-  // another caller, this one works alone.
+  // Calls work(argument, i) once for each i below `count`: 0 here, and then any that the pool has
+  // not taken. While the pool helps another caller, this one works alone.
   void run(int count, void (*work)(void*, std::size_t), void* argument);
 
  private:
