@@ -137,6 +137,13 @@ constexpr Index thin_lead(Index row_bytes, Index group) {
   return round_up(std::max(3072 / std::max(row_bytes, kCacheLine), group * 3 / 4), kStreams);
 }
 
+// Keys that take several passes are wanted all at once by the first, so they are fetched sooner if
+// they are short enough to wait in L1.
+constexpr Index thin_key_lead(Index row_bytes, Index rows) {
+  const bool sooner = rows > kThinRowsOnePass && row_bytes <= 512;
+  return std::max(thin_lead(row_bytes, kDotGroup), sooner ? 2 * kDotGroup : 0);
+}
+
 SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, Index tile_rows);
 
 double attention_work(const SequenceShape& shape);

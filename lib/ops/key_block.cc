@@ -91,7 +91,7 @@ Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
   const View& k = setup_.problem.k;
   if (keys.empty() || k.strides[3] != 1) return {};
   const Index bytes = bytes_across(k, task.kv_heads);
-  const Index count = std::min(thin_lead(bytes, kDotGroup), keys.size());
+  const Index count = std::min(thin_key_lead(bytes, task.blocking.thin_rows), keys.size());
   const Interleaving order(keys.size(), kStreams);
   for (Index i = 0; i < count; ++i) {
     upcoming_[i] = setup_.problem.key_row(k, task.batch, task.sequence, task.kv_head,
@@ -129,7 +129,7 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
   const bool in_order = heads.size() == 1 && !problem.paged() && bytes >= std::abs(keys_.stride);
   if (in_order && rows == 1 && problem.v.dtype == DType::f32) return block;
 
-  const Index key_lead = std::min(thin_lead(bytes, kDotGroup), count);
+  const Index key_lead = std::min(thin_key_lead(bytes, rows), count);
   const Index value_lead = std::min(thin_lead(bytes, block.values.group), count);
   const Index beyond = std::min(key_lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
