@@ -32,6 +32,10 @@ struct OuterProduct<kRows, kColumns, std::index_sequence<kSum...>, std::index_se
   static constexpr Index row(Index sum) { return kHoldsRows ? sum % kRows : sum / kColumns; }
   static constexpr Index column(Index sum) { return kHoldsRows ? sum / kRows : sum % kColumns; }
 
+  static constexpr Index sum_at(Index row, Index column) {
+    return kHoldsRows ? column * kRows + row : row * kColumns + column;
+  }
+
   // Adds left(row(i)) * right(column(i)) to each sum i. A first step sets the sums instead, since
   // zeroing them just after the last tile's stores would hold the multipliers up.
   template <bool kFirst = false, class Left, class Right>

@@ -7,42 +7,41 @@ HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 namespace {  // keeps the tiles' long names out of the archive
 
-#if !HWY_HAVE_SCALABLE
+using Quad = hn::Full128<float>;
+
 template <class D>
-HWY_INLINE hn::Vec<hn::Full128<float>> add_blocks(D /*d*/, hn::Vec<D> value) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
+HWY_INLINE hn::Vec<Quad> add_blocks(D d, hn::Vec<D> value) {
+  if constexpr (HWY_HAVE_SCALABLE) {
+    float blocks[hn::MaxLanes(D())];
+    hn::StoreU(value, d, blocks);
+    auto total = hn::LoadU(Quad(), blocks);
+    for (Index i = 4; i < lanes(); i += 4) total = hn::Add(total, hn::LoadU(Quad(), blocks + i));
+    return total;
+  } else if constexpr (hn::MaxLanes(D()) == 4) {
     return value;
   } else {
     const hn::Half<D> half;
     return add_blocks(half, hn::Add(hn::LowerHalf(half, value), hn::UpperHalf(half, value)));
   }
 }
-#endif
 
-using Quad = hn::Full128<float>;
-
-// The sum of the lanes of each of four vectors that lie end to end, all in the same order.
-HWY_INLINE hn::Vec<Quad> sum_four(const float* vectors) {
-  const auto vector = [&](Index i) HWY_ATTR { return load(vectors + i * lanes()); };
-#if HWY_HAVE_SCALABLE
-  float each[4];
-  for (Index i = 0; i < 4; ++i) each[i] = hn::ReduceSum(kFloats, vector(i));
-  return hn::LoadU(Quad(), each);
-#else
-  const auto join = [](V first, V second) HWY_ATTR {
-    return hn::Add(hn::InterleaveLower(kFloats, first, second),
-                   hn::InterleaveUpper(kFloats, first, second));
-  };
-  return add_blocks(kFloats, join(join(vector(0), vector(2)), join(vector(1), vector(3))));
-#endif
+// Leaves two partial sums of `first` and two of `second` in each block of four lanes. It takes one
+// shuffle and a blend, because shuffles compete with the multipliers.
+HWY_INLINE V halve(V first, V second) {
+  const hn::Repartition<double, Floats> pairs;
+  const auto outer = hn::OddEven(hn::BitCast(pairs, second), hn::BitCast(pairs, first));
+  const V inner = hn::CombineShiftRightBytes<8>(kFloats, second, first);
+  return hn::Add(hn::BitCast(kFloats, outer), inner);
 }
 
 template <Index kRows>
-HWY_INLINE void sum_lanes(const Matrix vectors, Index count, const float* carry,
-                          const Matrix sums) {
-  for (Index row = 0; row < kRows; ++row) {
-    for (Index first = 0; first < kDotGroup && first < count; first += 4) {
-      auto totals = sum_four(vectors[row] + first * lanes());
+HWY_INLINE void sum_lanes(const Matrix halved, Index count, const float* carry, const Matrix sums) {
+  for (Index first = 0; first < count; first += 4) {
+    HWY_UNROLL(8)
+    for (Index row = 0; row < kRows; ++row) {
+      const float* from = halved[row] + first / 2 * lanes();
+      auto totals =
+          add_blocks(kFloats, hn::PairwiseAdd128(kFloats, load(from), load(from + lanes())));
       float* to = sums[row] + first;
       if (carry != nullptr)
         totals = hn::MulAdd(hn::LoadU(Quad(), to), hn::Set(Quad(), carry[row]), totals);
@@ -59,8 +58,9 @@ HWY_INLINE V load_end(const T* row, Index first, Index count) {
   return hn::SlideDownLanes(kFloats, load_wide(row + first + count - lanes()), lanes() - count);
 }
 
-// Dot products of kRows left rows, with a vector of partial sums for each. Their lanes are summed
-// after a whole group, because doing it after each tile would leave the multipliers idle.
+// Dot products of kRows left rows, with a vector of partial sums for each. There is time between
+// tiles to halve those. Summing the rest of their lanes there would leave the multipliers idle, so
+// that waits for a whole group.
 template <class T, Index kRows, Index kColumns,
           class Sums = std::make_index_sequence<kRows * kColumns>>
 struct DotTile;
@@ -70,8 +70,25 @@ struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>> {
   static_assert(kDotGroup % kColumns == 0 && kDotGroup % 4 == 0);
   using Shape = OuterProduct<kRows, kColumns>;
 
+  // Columns are halved in twos. One whose partner is in the next tile waits for it in memory.
+  template <bool kStartsOdd, std::size_t kOne>
+  static HWY_INLINE void put_halved(const Matrix halved, Each<kSum>... sum) {
+    constexpr Index kRow = Shape::row(kOne);
+    constexpr Index kColumn = Shape::column(kOne);
+    constexpr Index kPlace = kColumn + (kStartsOdd ? 1 : 0);
+    float* const to = halved[kRow] + kPlace / 2 * lanes();
+    if constexpr (kPlace % 2 == 0) {
+      if constexpr (kColumn + 1 == kColumns) put(nth<kOne>(sum...), to);
+    } else if constexpr (kColumn == 0) {
+      put(halve(load(to), nth<kOne>(sum...)), to);
+    } else {
+      put(halve(nth<Shape::sum_at(kRow, kColumn - 1)>(sum...), nth<kOne>(sum...)), to);
+    }
+  }
+
   static HWY_INLINE void dot(RowCursor<kRows> left, const T* const* right, Index depth,
-                             const Matrix vectors, StreamPrefetcher& ahead, Each<kSum>... sum) {
+                             const Matrix halved, bool starts_odd, StreamPrefetcher& ahead,
+                             Each<kSum>... sum) {
     Index k = 0;
     const auto step = [&](auto first, Index at) HWY_ATTR __attribute__((always_inline)) {
       Shape::template add<first>([&](Index row) HWY_ATTR { return load(left[row] + at); },
@@ -107,23 +124,24 @@ struct DotTile<T, kRows, kColumns, std::index_sequence<kSum...>> {
                    [&](Index j) HWY_ATTR { return load(tails[j]); }, sum...);
       }
     }
-    (put(sum, vectors[Shape::row(kSum)] + Shape::column(kSum) * lanes()), ...);
+    if (kColumns % 2 != 0 && starts_odd) return (put_halved<true, kSum>(halved, sum...), ...);
+    (put_halved<false, kSum>(halved, sum...), ...);
   }
 
   static HWY_NOINLINE void run(const Group& group, const ThinPart& part,
                                StreamPrefetcher& shared_ahead) {
     StreamPrefetcher ahead = shared_ahead;  // a copy, which the stores cannot alias
-    HWY_ALIGN_MAX float storage[kRows * kDotGroup * hn::MaxLanes(kFloats)];
-    const Matrix vectors = {storage, kDotGroup * lanes()};
+    HWY_ALIGN_MAX float storage[kRows * kDotGroup / 2 * hn::MaxLanes(kFloats)];
+    const Matrix halved = {storage, kDotGroup / 2 * lanes()};
     const Index count = round_up(group.count, 4);
     for (Index first = 0; first < count; first += kColumns) {
       const T* columns[kColumns];
       for (Index j = 0; j < kColumns; ++j) columns[j] = as<T>(group.right[first + j] + part.skip);
-      dot(RowCursor<kRows>(part.left), columns, part.length, vectors.from(0, first * lanes()),
-          ahead, (void(kSum), hn::Zero(kFloats))...);
+      dot(RowCursor<kRows>(part.left), columns, part.length, halved.from(0, first / 2 * lanes()),
+          first % 2 != 0, ahead, (void(kSum), hn::Zero(kFloats))...);
     }
     shared_ahead.resume(ahead);
-    sum_lanes<kRows>(vectors, count, part.carry, part.sums);
+    sum_lanes<kRows>(halved, count, part.carry, part.sums);
   }
 };
 
