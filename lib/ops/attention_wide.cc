@@ -59,7 +59,7 @@ const Arithmetic& AttentionLoop::arithmetic_for(Panel& panel, bool whole_block_i
 
 // Heads wider than one block of depth push a task's queries out of L2, so those are prefetched.
 const float* AttentionLoop::next_queries(const Panel& panel, Range depth) const {
-  if (depth.size() == problem_.dim()) return nullptr;
+  if (problem_.dim() <= kDepthBlock) return nullptr;
   if (depth.end < problem_.dim()) return panel.queries.words[setup_.exact.right.words(depth.end)];
   return panels_[(&panel - panels_.data() + 1) % wide_panels_].queries.words.data;
 }
@@ -86,9 +86,10 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
     std::fill_n(extremes.greatest, width_, kLowest);
   }
 
-  const Index parts = std::max<Index>(ceil_div(problem_.dim(), kDepthBlock), 1);
+  const Index depth_block = round_up(task_.blocking.depth_block, left.unit_depth);
+  const Index parts = std::max<Index>(ceil_div(problem_.dim(), depth_block), 1);
   for (Index part = 0; part < parts; ++part) {
-    const Range depth = piece(part, kDepthBlock, problem_.dim());
+    const Range depth = piece(part, depth_block, problem_.dim());
     const Index word = left.words(depth.begin);
     arithmetic.multiply(
         {.left = {block.keys.words.from(skipped, word), block.keys.scales + skipped},

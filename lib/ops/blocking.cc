@@ -25,6 +25,8 @@ constexpr Index kMostHeads = 32;
 constexpr Index kSplitTasks = 128;
 // Up to here, packing keys and values would cost more than wide panels gain.
 constexpr Index kMostThinQueries = 28;
+constexpr Index kMostDecodeQueries = 3;
+constexpr Index kShortestKeyBlock = 96;
 
 double product_of(Index a, Index b, Index c = 1) {
   return static_cast<double>(a) * static_cast<double>(b) * static_cast<double>(c);
@@ -154,8 +156,15 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, I
   // CPUs with 32 registers have a larger one.
   const Index in_l2 =
       (tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
-  blocking.key_block =
-      std::clamp<Index>(round_down(in_l2, kDepthUnit), 96, shape.short_blocks ? 128 : 256);
+  blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
+                                         shape.short_blocks ? 128 : 256);
+  // A run of additions as long as a large head would double PyTorch's error in the scores.
+  blocking.depth_block = shape.dim <= kDepthBlock ? kDepthBlock / 2 : kDepthBlock;
+  // For a few queries PyTorch sums in many short runs, and so must a large group's wide panels.
+  if (shape.q_len <= kMostDecodeQueries && shape.q_len < shape.kv_len) {
+    blocking.depth_block = std::clamp<Index>(even_size(shape.dim, 4, 16), 16, kDepthBlock);
+    blocking.key_block = kShortestKeyBlock;
+  }
   // Thin products want long streams, where there are keys enough to share out.
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;

@@ -42,6 +42,11 @@ def assert_as_good_as_pytorch(ours, theirs, *inputs):
         (8, 2, 1, 16384, 128, False),
         (8, 8, 1, 300, 64, False),
         (4, 1, 3, 2048, 576, False),
+        (2, 2, 100, 500, 256, False),
+        (71, 1, 1, 512, 64, False),
+        (32, 1, 2, 1000, 32, False),
+        (96, 2, 1, 3000, 128, False),
+        (64, 4, 3, 200, 256, False),
     ],
 )
 def test_attention(heads, kv_heads, q_len, kv_len, dim, causal, spread, dtype):
