@@ -19,16 +19,17 @@ struct RowTile;
 template <class Math, Index kRows, Index kPanels, std::size_t... kSum>
 struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
   using Shape = OuterProduct<kRows, 2 * kPanels>;
+  using Panels = RowCursor<kPanels>;
 
   template <int kStep>
-  static HWY_INLINE void step(const Matrix left, const Matrix panels, Each<kSum>&... sum) {
+  static HWY_INLINE void step(const Matrix left, const Panels& panels, Each<kSum>&... sum) {
     const auto load_right = [&](Index column) HWY_ATTR {
       return Math::template load_right<kStep>(panels[column / 2], column % 2 * lanes());
     };
     Shape::add([&](Index row) HWY_ATTR { return splat(left[row][kStep]); }, load_right, sum...);
   }
 
-  static HWY_INLINE void prefetch_ahead_of(const Matrix panels) {
+  static HWY_INLINE void prefetch_ahead_of(const Panels& panels) {
     for (Index panel = 0; panel < kPanels; ++panel) {
       for (Index at = 0; at < Math::kRightRows * 8 * lanes(); at += kCacheLine) {
         prefetch(address_of(panels[panel]) + kStreamLead + at);
@@ -43,14 +44,14 @@ struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
 
   static HWY_INLINE void sum(const Product& product, Index apart, Index lane, Each<kSum>... sum) {
     Matrix left = product.left.words;
-    Matrix panels = {Math::strip(product.right.words.data, lane), apart * product.panels.right_gap};
+    Panels panels({Math::strip(product.right.words.data, lane), apart * product.panels.right_gap});
     for (const float* end = left.data + round_down(product.depth, 2); left.data != end;
          left.data += 2) {
       step<0>(left, panels, sum...);
-      panels.data = opaque(panels.data);  // or the first step's loads would be kept in registers
+      panels.advance(0);  // or the first step's loads would be kept in registers
       step<1>(left, panels, sum...);
       prefetch_ahead_of(panels);
-      panels.data += Math::kRightRows * panel_width();
+      panels.advance(Math::kRightRows * panel_width());
     }
     if (product.depth % 2 != 0) step<0>(left, panels, sum...);
     (finish(product, Shape::row(kSum), Shape::column(kSum) / 2 * apart,

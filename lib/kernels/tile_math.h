@@ -32,7 +32,10 @@ struct Bf16WeightsMath : F32Math {
   static constexpr Index kRightRows = 1;
   template <int kStep>
   static HWY_INLINE V load_right(const float* right, Index lane) {
-    return kStep == 0 ? first_bf16(load(right + lane)) : second_bf16(load(right + lane));
+    if (kStep == 1) return second_bf16(load(right + lane));
+    if (HWY_TARGET != HWY_AVX2 || lane == 0) return first_bf16(load(right + lane));
+    // A load that starts two bytes sooner does the shift, here where it stays in its cache line.
+    return second_bf16(load(as<float>(reinterpret_cast<const std::byte*>(right + lane) - 2)));
   }
 };
 
