@@ -129,7 +129,8 @@ constexpr bool prefetches_rows(Index length) { return length < 256; }
 // The values that thin panels take together: few where memory sets the speed, so that it is read
 // nearly in order. `type` is the caller's, so that a widened copy is summed in the same order.
 constexpr Index thin_value_group(Index rows, DType type) {
-  if (rows <= 2) return 8;
+  constexpr Index kMemoryBoundRows = 2;  // in any type
+  if (rows <= kMemoryBoundRows) return 8;
   return rows <= kThinRowsOnePass && type == DType::f32 ? 16 : 32;
 }
 

@@ -13,7 +13,8 @@ struct ThinScratch {
   ThinScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
     const Index depth = round_up(std::min(job.depth(), plan.depth_block), kDepthUnit);
     left = take_matrix(arena, plan.rows, depth, width);
-    interleaved_left = take_matrix(arena, column_major(job.right) ? plan.rows : 0, depth, width);
+    const bool interleaves_depth = plan.from_memory && column_major(job.right);
+    interleaved_left = take_matrix(arena, interleaves_depth ? plan.rows : 0, depth, width);
     sums = take_matrix(arena, plan.rows, plan.columns, width);
     spare_sums = take_matrix(arena, plan.rows, plan.columns, width);
     bias = arena.take<float>(GemmTask::bias_size(plan, width));
