@@ -19,17 +19,17 @@ Json entry(std::string_view name, std::string_view description, bool usable,
 
 void print_entries(const std::string& heading, const Json& entries, std::string_view chosen) {
   Table table = {{heading, "status", "description"}};
+  std::string reasons;
   for (const Json& item : entries) {
     const std::string name = item["name"];
-    const std::string description = item["description"];
-    if (item["usable"]) {
-      table.push_back({name, name == chosen ? "chosen" : "usable", description});
-    } else {
-      table.push_back({name, "unusable", description + ": " + item["reason"].get<std::string>()});
-    }
+    const bool usable = item["usable"];
+    const char* status = usable ? "usable" : "unusable";
+    table.push_back({name, name == chosen ? "chosen" : status, item["description"]});
+    if (!usable) reasons += name + ": " + item["reason"].get<std::string>() + '\n';
   }
   std::cout << '\n';
   print_table(table, table.front().size());
+  if (!reasons.empty()) std::cout << '\n' << reasons;
 }
 
 }  // namespace
