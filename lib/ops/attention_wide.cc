@@ -86,7 +86,8 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
     std::fill_n(extremes.greatest, width_, kLowest);
   }
 
-  const Index depth_block = round_up(task_.blocking.depth_block, left.unit_depth);
+  const bool in_f32 = &arithmetic == &kernels_.f32;
+  const Index depth_block = in_f32 ? task_.blocking.depth_block : kDepthBlock;
   const Index parts = std::max<Index>(ceil_div(problem_.dim(), depth_block), 1);
   for (Index part = 0; part < parts; ++part) {
     const Range depth = piece(part, depth_block, problem_.dim());
@@ -106,14 +107,13 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
   (exact ? kernels_.weigh_panel
          : kernels_.weigh_panel_roughly)({scores_, keys.size(), panel.running, extremes});
 
-  const bool packs_weights = &arithmetic != &kernels_.f32;
-  if (packs_weights) {
+  if (!in_f32) {
     arithmetic.right.pack(scores.rows(keys.size(), width_), Depth::across_rows, 1, weights_,
                           block_.work());
   }
   arithmetic.multiply(
       {.left = {block.values.words.from(0, left.words(skipped)), block.values.scales},
-       .right = packs_weights ? weights_ : Operand{scores},
+       .right = in_f32 ? Operand{scores} : weights_,
        .rows = problem_.v_dim(),
        .depth = keys.size(),
        .sums = panel.sums,

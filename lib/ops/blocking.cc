@@ -158,9 +158,9 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, I
       (tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
   blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
                                          shape.short_blocks ? 128 : 256);
-  // A run of additions as long as a large head would double PyTorch's error in the scores.
+  // Summed in one run, a head of 256 would have nearly twice PyTorch's error, which is the bound.
   blocking.depth_block = shape.dim <= kDepthBlock ? kDepthBlock / 2 : kDepthBlock;
-  // For a few queries PyTorch sums in many short runs, and so must a large group's wide panels.
+  // For a few queries PyTorch's error is smaller still. A large group puts those in wide panels.
   if (shape.q_len <= kMostDecodeQueries && shape.q_len < shape.kv_len) {
     blocking.depth_block = std::clamp<Index>(even_size(shape.dim, 4, 16), 16, kDepthBlock);
     blocking.key_block = kShortestKeyBlock;

@@ -113,7 +113,7 @@ struct SequenceBlocking {
   Index wide_rows = 0;  // these run with queries across the lanes
   Index thin_rows = 0;  // and these, the rest, as thin products
   Index key_block = 0;
-  Index depth_block = 0;  // of a wide panel's scores
+  Index depth_block = 0;  // of a wide panel's scores, in f32
   Index split_keys = 0;   // keys are split over tasks at multiples of this
   Index first_split = 0;
   Index splits = 1;

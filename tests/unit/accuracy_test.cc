@@ -36,6 +36,16 @@ TEST_CASE("accuracy: error does not build up over many keys") {
   }
 }
 
+TEST_CASE("accuracy: sharp scores in decode, however many heads share a KV head") {
+  Random random(5);
+  for (const Index heads : {7, 48, 71}) {
+    AttentionCase call = plain_attention(
+        random, {.batch = 6, .heads = heads, .kv_heads = 1, .q_len = 1, .kv_len = 300, .dim = 120});
+    call.options.plain.scale = 0.4F;
+    check_error(call, 8e-7);
+  }
+}
+
 TEST_CASE("accuracy: precision fast is within 1e-3") {
   Random random(3);
   for (const bool causal : {false, true}) {
