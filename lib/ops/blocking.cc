@@ -25,6 +25,7 @@ constexpr Index kMostHeads = 32;
 constexpr Index kSplitTasks = 128;
 // Up to here, packing keys and values would cost more than wide panels gain.
 constexpr Index kMostThinQueries = 28;
+// Up to here, PyTorch has less than half the error that it has with more queries.
 constexpr Index kMostDecodeQueries = 3;
 constexpr Index kShortestKeyBlock = 96;
 
@@ -160,7 +161,7 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, I
                                          shape.short_blocks ? 128 : 256);
   // Summed in one run, a head of 256 would have nearly twice PyTorch's error, which is the bound.
   blocking.depth_block = shape.dim <= kDepthBlock ? kDepthBlock / 2 : kDepthBlock;
-  // For a few queries PyTorch's error is smaller still. A large group puts those in wide panels.
+  // Decode's bound is tighter still. Thin panels meet it, but wide ones need shorter runs.
   if (shape.q_len <= kMostDecodeQueries && shape.q_len < shape.kv_len) {
     blocking.depth_block = std::clamp<Index>(even_size(shape.dim, 4, 16), 16, kDepthBlock);
     blocking.key_block = kShortestKeyBlock;
