@@ -32,6 +32,7 @@ using hwy::float16_t;
 
 using Floats = hn::ScalableTag<float>;
 using Words = hn::RebindToUnsigned<Floats>;
+using Quad = hn::Full128<float>;
 using V = hn::Vec<Floats>;
 constexpr Floats kFloats;
 constexpr Words kWords;

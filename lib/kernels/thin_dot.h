@@ -7,8 +7,6 @@ HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 namespace {  // keeps the tiles' long names out of the archive
 
-using Quad = hn::Full128<float>;
-
 template <class D>
 HWY_INLINE hn::Vec<Quad> add_blocks(D d, hn::Vec<D> value) {
   if constexpr (HWY_HAVE_SCALABLE) {

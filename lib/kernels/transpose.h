@@ -10,7 +10,6 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 // within blocks to do.
 template <class T>
 struct Transposer {
-  using Quad = hn::CappedTag<float, 4>;
   using Strip = hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : 8>;
   static constexpr Index kRows = hn::MaxLanes(Strip());
 

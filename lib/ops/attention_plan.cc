@@ -32,7 +32,8 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
           .keys = keys_of(problem_, sequence, {0, sequence.q_len * problem_.group()}).any,
           .dim = problem_.dim(),
           .v_dim = problem_.v_dim(),
-          .short_blocks = problem_.precision == Precision::fast && problem_.windowed()};
+          .short_blocks = problem_.precision == Precision::fast && problem_.windowed(),
+          .f32_output = problem_.out.dtype == DType::f32};
 }
 
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)

@@ -86,23 +86,28 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
     std::fill_n(extremes.greatest, width_, kLowest);
   }
 
+  const auto score = [&](Range some, Index run, const Upcoming& meanwhile) {
+    const Index first = some.begin - block_.range().begin;
+    const Index parts = std::max<Index>(ceil_div(problem_.dim(), run), 1);
+    for (Index part = 0; part < parts; ++part) {
+      const Range depth = piece(part, run, problem_.dim());
+      const Index word = left.words(depth.begin);
+      arithmetic.multiply({.left = {block.keys.words.from(first, word), block.keys.scales + first},
+                           .right = {queries.words.from(word, 0), queries.scales},
+                           .rows = some.size(),
+                           .depth = depth.size(),
+                           .sums = scores.from(some.begin - keys.begin, 0),
+                           .carry = part > 0 ? kOnes.data() : nullptr,
+                           .next_right = exact ? next_queries(panel, depth) : nullptr,
+                           .upcoming = meanwhile.share(part, 2 * parts),
+                           .extremes = part + 1 == parts ? extremes : Extremes{}});
+    }
+  };
+  const SequenceBlocking& blocking = task_.blocking;
   const bool in_f32 = &arithmetic == &kernels_.f32;
-  const Index depth_block = in_f32 ? task_.blocking.depth_block : kDepthBlock;
-  const Index parts = std::max<Index>(ceil_div(problem_.dim(), depth_block), 1);
-  for (Index part = 0; part < parts; ++part) {
-    const Range depth = piece(part, depth_block, problem_.dim());
-    const Index word = left.words(depth.begin);
-    arithmetic.multiply(
-        {.left = {block.keys.words.from(skipped, word), block.keys.scales + skipped},
-         .right = {queries.words.from(word, 0), queries.scales},
-         .rows = keys.size(),
-         .depth = depth.size(),
-         .sums = scores,
-         .carry = part > 0 ? kOnes.data() : nullptr,
-         .next_right = exact ? next_queries(panel, depth) : nullptr,
-         .upcoming = upcoming.share(part, 2 * parts),
-         .extremes = part + 1 == parts ? extremes : Extremes{}});
-  }
+  const Index split = std::clamp(in_f32 ? blocking.leading_keys : 0, keys.begin, keys.end);
+  if (split > keys.begin) score({keys.begin, split}, blocking.leading_run, {});
+  score({split, keys.end}, in_f32 ? blocking.score_run : kDepthBlock, upcoming);
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
   (exact ? kernels_.weigh_panel
          : kernels_.weigh_panel_roughly)({scores_, keys.size(), panel.running, extremes});

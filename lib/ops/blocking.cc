@@ -25,8 +25,9 @@ constexpr Index kMostHeads = 32;
 constexpr Index kSplitTasks = 128;
 // Up to here, packing keys and values would cost more than wide panels gain.
 constexpr Index kMostThinQueries = 28;
-// Up to here, PyTorch has less than half the error that it has with more queries.
+// With no more queries than this, or fewer keys than this, PyTorch has about half its usual error.
 constexpr Index kMostDecodeQueries = 3;
+constexpr Index kFewKeys = 12;
 constexpr Index kShortestKeyBlock = 96;
 
 double product_of(Index a, Index b, Index c = 1) {
@@ -45,6 +46,20 @@ Index most_thin_rows(const GemmShape& shape, bool from_memory) {
   // Short dot products spend their time on summing lanes.
   return shape.in_bf16 ? kThinRowsOnePass
                        : std::clamp(shape.k / 16, kThinRowsOnePass, kMostThinRows);
+}
+
+// Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
+void shorten_runs(const SequenceShape& shape, SequenceBlocking& blocking) {
+  const Index quarter = std::clamp<Index>(even_size(shape.dim, 4, 16), 16, kDepthBlock);
+  if (shape.q_len <= kMostDecodeQueries && shape.q_len < shape.kv_len) {
+    blocking.score_run = quarter;
+    blocking.key_block = kShortestKeyBlock;
+  } else if (shape.dim <= kDepthBlock) {
+    blocking.score_run = kDepthBlock / 2;
+    // In a sequence of any length, because it may be a short one that was padded.
+    blocking.leading_keys = kFewKeys;
+    blocking.leading_run = quarter;
+  }
 }
 
 }  // namespace
@@ -159,13 +174,7 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, I
       (tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
   blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
                                          shape.short_blocks ? 128 : 256);
-  // Summed in one run, a head of 256 would have nearly twice PyTorch's error, which is the bound.
-  blocking.depth_block = shape.dim <= kDepthBlock ? kDepthBlock / 2 : kDepthBlock;
-  // Decode's bound is tighter still. Thin panels meet it, but wide ones need shorter runs.
-  if (shape.q_len <= kMostDecodeQueries && shape.q_len < shape.kv_len) {
-    blocking.depth_block = std::clamp<Index>(even_size(shape.dim, 4, 16), 16, kDepthBlock);
-    blocking.key_block = kShortestKeyBlock;
-  }
+  if (shape.f32_output) shorten_runs(shape, blocking);
   // Thin products want long streams, where there are keys enough to share out.
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;

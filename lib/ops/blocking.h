@@ -104,6 +104,7 @@ struct SequenceShape {
   Index v_dim = 0;
   // Fast arithmetic skips partly hidden blocks, so under a window it wants them short.
   bool short_blocks = false;
+  bool f32_output = true;  // rounding to a shorter type hides the error of long sums
 
   Index rows() const { return q_len * group; }
 };
@@ -113,8 +114,10 @@ struct SequenceBlocking {
   Index wide_rows = 0;  // these run with queries across the lanes
   Index thin_rows = 0;  // and these, the rest, as thin products
   Index key_block = 0;
-  Index depth_block = 0;  // of a wide panel's scores, in f32
-  Index split_keys = 0;   // keys are split over tasks at multiples of this
+  Index score_run = kDepthBlock;  // the terms of a wide panel's score that f32 sums at a time
+  Index leading_keys = 0;         // the sequence's first keys, which take leading_run instead
+  Index leading_run = 0;
+  Index split_keys = 0;  // keys are split over tasks at multiples of this
   Index first_split = 0;
   Index splits = 1;
   bool fast_pays = false;  // there are rows and keys enough to repay packing for fast arithmetic

@@ -62,6 +62,15 @@ def test_attention(heads, kv_heads, q_len, kv_len, dim, causal, spread, dtype):
     )
 
 
+@pytest.mark.parametrize("dim", [32, 64, 128, 192])
+@pytest.mark.parametrize("length", [4, 8, 11, 12])
+def test_short_sequences_with_very_sharp_scores(length, dim):
+    q, k, v = qkv(16, 16, length, dim)
+    assert_as_good_as_pytorch(
+        attnkit.attention, functional.scaled_dot_product_attention, 30 * q, k, v
+    )
+
+
 PRODUCTS = [(1, 4096, 512), (8, 4096, 256), (130, 768, 200), (64, 8192, 64)]
 
 

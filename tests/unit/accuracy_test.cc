@@ -46,6 +46,16 @@ TEST_CASE("accuracy: sharp scores in decode, however many heads share a KV head"
   }
 }
 
+TEST_CASE("accuracy: sharp scores on few keys") {
+  Random random(6);
+  for (const Index kv_len : {9, 11}) {
+    AttentionCase call =
+        plain_attention(random, {.batch = 8, .q_len = 40, .kv_len = kv_len, .dim = 128});
+    call.options.plain.scale = 0.4F;
+    check_error(call, 3.2e-7);
+  }
+}
+
 TEST_CASE("accuracy: precision fast is within 1e-3") {
   Random random(3);
   for (const bool causal : {false, true}) {
