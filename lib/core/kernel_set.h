@@ -60,8 +60,8 @@ struct PanelRun {
 
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
 struct Product {
-  Operand left;  // readable, though not used, up to a multiple of 32 rows
-  Operand right;
+  Operand left;   // readable, though not used, up to a multiple of 32 rows
+  Operand right;  // in f32 its stride is free, so it may be the caller's own rows
   Index rows = 0;
   Index depth = 0;
   Matrix sums;
@@ -73,6 +73,9 @@ struct Product {
   Matrix out{};
   const float* offsets = nullptr;
   PanelRun panels{};
+  // If given, the panels are yet to be filled from these rows, and the first tile does that while
+  // it multiplies. Only for f32, whole panels, and more rows than one tile has.
+  Matrix unpacked{};
 };
 
 // One way to multiply: a format for each side, and the tile that takes them.

@@ -9,41 +9,53 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 namespace {  // keeps the tiles' long names out of the archive
 
 template <class Math>
-HWY_INLINE Lookahead lookahead_for(Index tiles, Index depth) {
+HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
+  const bool streams =
+      product.right.words.stride == panel_width() && product.unpacked.data == nullptr;
+  if (!streams) return Lookahead::in_order(0);
   const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), tiles);
   if (tiles > Math::kRightRows) return Lookahead::in_order(pace);
   // So few rows that memory sets the speed.
-  return Lookahead::in_quarters(pace,
-                                Math::kRightRows * 2 * panel_width() * (depth / Math::kStepDepth));
+  return Lookahead::in_quarters(
+      pace, Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth));
 }
 
-template <class Math, bool kPrefetch, class Heights = std::make_index_sequence<kTileRows>>
+template <class Math, bool kPrefetch, class Right = PanelCursor<Math>,
+          class Heights = std::make_index_sequence<kTileRows>>
 struct Tiles;
 
-template <class Math, bool kPrefetch, std::size_t... kHeight>
-struct Tiles<Math, kPrefetch, std::index_sequence<kHeight...>> {
+template <class Math, bool kPrefetch, class Right, std::size_t... kHeight>
+struct Tiles<Math, kPrefetch, Right, std::index_sequence<kHeight...>> {
   using Run = void (*)(const Product&, Range, Lookahead&, Prefetcher&);
+  static constexpr bool kMayPack = kPrefetch && std::is_same_v<Right, PanelCursor<F32Math>>;
   static constexpr Run kRuns[] = {
-      Tile<Math, std::make_index_sequence<kHeight + 1>>::template run<kPrefetch>...};
+      Tile<Math, Right, std::make_index_sequence<kHeight + 1>>::template run<kPrefetch>...};
 
   // Tiles of nearly equal height: a short one would leave the multipliers waiting on its few sums.
   static HWY_INLINE void run(const Product& product) {
-    const auto rows = static_cast<std::uint64_t>(product.rows);
+    const Index first = kMayPack && product.unpacked.data != nullptr ? kTileRows : 0;
+    const auto rows = static_cast<std::uint64_t>(product.rows - first);
     const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
     const std::uint64_t height = (rows + tiles - 1) / tiles;
-    const auto split = static_cast<Index>((rows - tiles * (height - 1)) * height);
+    const Index split = first + static_cast<Index>((rows - tiles * (height - 1)) * height);
+    const Index all_tiles = static_cast<Index>(tiles) + first / kTileRows;
     Lookahead ahead;
-    if constexpr (kPrefetch) ahead = lookahead_for<Math>(static_cast<Index>(tiles), product.depth);
-    Prefetcher upcoming(product.upcoming, static_cast<Index>(tiles) * product.panels.count);
-    if (split == product.rows) return kRuns[height - 1](product, {0, split}, ahead, upcoming);
-    // With two heights, both must meet a panel while it is in the cache.
-    const auto run_both = [&](const Product& panel) HWY_ATTR {
-      kRuns[height - 1](panel, {0, split}, ahead, upcoming);
-      kRuns[height - 2](panel, {split, product.rows}, ahead, upcoming);
+    if constexpr (kPrefetch) ahead = lookahead_for<Math>(product, all_tiles);
+    Prefetcher upcoming(product.upcoming, all_tiles * product.panels.count);
+    if (first == 0 && split == product.rows)
+      return kRuns[height - 1](product, {0, split}, ahead, upcoming);
+    // Tiles of several kinds must all meet a panel while it is in the cache.
+    const auto run_all = [&](const Product& panel) HWY_ATTR {
+      if constexpr (kMayPack) {
+        using PackingTile = Tile<Math, PackingCursor, std::make_index_sequence<kTileRows>>;
+        if (first > 0) PackingTile::template run<true>(panel, {0, first}, ahead, upcoming);
+      }
+      kRuns[height - 1](panel, {first, split}, ahead, upcoming);
+      if (split < product.rows) kRuns[height - 2](panel, {split, product.rows}, ahead, upcoming);
     };
-    if constexpr (!kPrefetch) return run_both(product);
+    if constexpr (!kPrefetch) return run_all(product);
     Product rest = product;
-    do run_both(rest);
+    do run_all(rest);
     while (to_next_panel(rest));
   }
 };
@@ -51,6 +63,10 @@ struct Tiles<Math, kPrefetch, std::index_sequence<kHeight...>> {
 template <class Math>
 void multiply(const Product& shared) {
   if (shared.rows == 0) return;
+  if constexpr (std::is_same_v<Math, F32Math>) {
+    if (shared.right.words.stride != panel_width())
+      return Tiles<Math, true, StridedCursor>::run(shared);
+  }
   // Integers serve attention alone, whose products are all plain.
   if constexpr (!Math::kLeftScales) {
     const bool plain = shared.panels.count == 1 && shared.next_right == nullptr &&

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/prefetcher.h"
-#include "kernels/tile_math.h"
+#include "kernels/right_cursor.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -14,11 +14,11 @@ constexpr Index kTileRows = kManyRegisters ? 12 : 6;
 // The steps in one turn of a tile's loop. With few registers a step is so short that it takes more.
 constexpr Index kTurn = kManyRegisters ? 2 : 4;
 
-template <class Math, class Indices>
+template <class Math, class Right, class Indices>
 struct Tile;
 
-template <class Math, std::size_t... kRow>
-struct Tile<Math, std::index_sequence<kRow...>> {
+template <class Math, class Right, std::size_t... kRow>
+struct Tile<Math, Right, std::index_sequence<kRow...>> {
   static constexpr Index kRows = sizeof...(kRow);
   template <std::size_t>
   using Sum = hn::Vec<typename Math::Sums>;
@@ -42,16 +42,16 @@ struct Tile<Math, std::index_sequence<kRow...>> {
 
   using Left = RowCursor<kRows>;
   template <int kStep, bool kFirst = false>
-  static HWY_INLINE void step(const Left& left, const float* right, Sum<kRow>&... low,
+  static HWY_INLINE void step(const Left& left, Right& right, Sum<kRow>&... low,
                               Sum<kRow>&... high) {
-    right += kStep / 2 * Math::kRightRows * panel_width();
-    const V right_low = Math::template load_right<kStep % 2>(right, 0);
-    const V right_high = Math::template load_right<kStep % 2>(right, lanes());
+    V right_low;
+    V right_high;
+    right.template read<kStep>(right_low, right_high);
     (step_row<kFirst, kRow>(left[kRow][kStep], right_low, right_high, low, high), ...);
   }
 
   template <int kStep, bool kFirst = false>
-  static HWY_INLINE void two_steps(const Left& left, const float* right, Sum<kRow>&... low,
+  static HWY_INLINE void two_steps(const Left& left, Right& right, Sum<kRow>&... low,
                                    Sum<kRow>&... high) {
     step<kStep, kFirst>(left, right, low..., high...);
     step<kStep + 1>(left, right, low..., high...);
@@ -83,26 +83,24 @@ struct Tile<Math, std::index_sequence<kRow...>> {
                              Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
     Left left(product.left.words.from(row, 0));
-    const float* right = Math::strip(product.right.words.data, lane);
-    const auto words = [](Index count)
-                           HWY_ATTR { return count / 2 * Math::kRightRows * panel_width(); };
+    Right right(product, lane);
     const auto turn = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
       two_steps<0, first>(left, right, low..., high...);
       if constexpr (kTurn == 4) two_steps<2>(left, right, low..., high...);
       if constexpr (kPrefetch) ahead.fetch();
       left.advance(kTurn);
-      right += words(kTurn);
+      right.advance(kTurn);
     };
     if (HWY_LIKELY(steps >= kTurn)) {
-      const float* const end = right + words(steps & -kTurn);
+      const auto end = right.after(steps & -kTurn);
       turn(std::true_type());
-      while (right != end) turn(std::false_type());
+      while (right.after(0) != end) turn(std::false_type());
     }
     if (HWY_UNLIKELY(steps % kTurn != 0)) {
       if (steps % kTurn >= 2) {
         two_steps<0>(left, right, low..., high...);
         left.advance(2);
-        right += words(2);
+        right.advance(2);
       }
       if (steps % 2 != 0) step<0>(left, right, low..., high...);
     }

@@ -88,6 +88,7 @@ HWY_INLINE void skip_panels(Product& product, Index count) {
   product.sums.data += count * product.panels.sums_gap;
   if (product.out.data != nullptr) product.out.data += count * panel_width();
   if (product.offsets != nullptr) product.offsets += count * panel_width();
+  if (product.unpacked.data != nullptr) product.unpacked.data += count * panel_width();
 }
 
 HWY_INLINE bool to_next_panel(Product& product) {

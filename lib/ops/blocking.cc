@@ -39,9 +39,21 @@ Index even_size(Index total, Index blocks, Index unit) {
   return round_up(ceil_div(total, blocks), unit);
 }
 
-// Up to here, packing the right operand would cost more than the tiles gain.
-Index most_thin_rows(const GemmShape& shape, bool from_memory) {
-  if (shape.right == RightLayout::across) return shape.in_bf16 || from_memory ? 16 : kMostThinRows;
+Packing packing_for(const GemmShape& shape, const Machine& machine) {
+  if (shape.f32_stride == 0) return Packing::beforehand;
+  // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
+  const bool close = shape.f32_stride < 4096 && product_of(shape.n, shape.k) <= 1 << 18;
+  return close && shape.m <= 6 * machine.tile_rows ? Packing::never : Packing::in_first_tile;
+}
+
+// Up to here, tiles would not repay their way of reading the right operand.
+Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  if (shape.right == RightLayout::across) {
+    if (shape.in_bf16 || plan.from_memory) return 16;
+    if (plan.packing == Packing::beforehand) return kMostThinRows;
+    return plan.packing == Packing::never ? machine.tile_rows + 1
+                                          : least_packing_rows(machine.tile_rows) - 1;
+  }
   if (shape.right != RightLayout::along) return 0;
   // Short dot products spend their time on summing lanes.
   return shape.in_bf16 ? kThinRowsOnePass
@@ -88,8 +100,9 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       product_of(shape.batch, shape.n) *
       (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
   const int workers = workers_for(work, machine.threads);
-  GemmPlan plan{.from_memory = product_of(shape.n, shape.k) > 1 << 20};
-  plan.thin = shape.m <= most_thin_rows(shape, plan.from_memory);
+  GemmPlan plan{.from_memory = product_of(shape.n, shape.k) > 1 << 20,
+                .packing = packing_for(shape, machine)};
+  plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   if (plan.thin) {
     plan.depth_block =
         shape.right == RightLayout::along ? kMostDotParts * thin_dot_depth(shape.m) : kThinMixDepth;

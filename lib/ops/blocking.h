@@ -47,13 +47,20 @@ struct GemmShape {
   Index k = 0;
   RightLayout right = RightLayout::packed;
   bool in_bf16 = false;  // the tiles would multiply in bf16, which thin products cannot
+  Index f32_stride = 0;  // in bytes, of a right operand that is f32 and `across`; otherwise 0
 };
+
+// When tiles get an unpacked right operand into panels.
+enum class Packing : std::uint8_t { beforehand, in_first_tile, never };
+// With fewer, the first tile would make its copy for less than one whole tile.
+constexpr Index least_packing_rows(Index tile_rows) { return 2 * tile_rows; }
 
 struct GemmPlan {
   Schedule schedule{};
   bool thin = false;         // few rows against an unpacked operand, which is read where it lies
   bool from_memory = false;  // an unpacked right operand is taken to be too big for the caches
-  Index rows = 0;            // of one task
+  Packing packing = Packing::beforehand;
+  Index rows = 0;  // of one task
   Index columns = 0;
   Index slice_rows = 0;       // of those rows, as many as stay in L2
   Index depth_block = 0;      // of a thin product; tiles take kDepthBlock

@@ -15,11 +15,15 @@ PackSource pack_source(const View& matrix, Range vectors, Range depth) {
   return {rows_of(matrix, vectors, depth), Depth::along_rows};
 }
 
+Matrix as_matrix(const Rows& rows) {
+  // Products only read their operands.
+  return {const_cast<float*>(reinterpret_cast<const float*>(rows[0])), rows.stride / 4};
+}
+
 std::optional<Matrix> as_left_operand(const Rows& rows) {
   if (rows.type != DType::f32 || rows.step != 1 || rows.table != nullptr) return std::nullopt;
   if (rows.count > 1 && strides_alias(rows.stride)) return std::nullopt;
-  // Products only read their operands.
-  return Matrix{const_cast<float*>(reinterpret_cast<const float*>(rows[0])), rows.stride / 4};
+  return as_matrix(rows);
 }
 
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,

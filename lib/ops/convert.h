@@ -20,6 +20,9 @@ struct PackSource {
 };
 PackSource pack_source(const View& matrix, Range vectors, Range depth);
 
+// Evenly spaced f32 rows with a step of 1, for a product to read.
+Matrix as_matrix(const Rows& rows);
+
 // The rows themselves as a left operand of f32 arithmetic, if they would serve as well as a copy.
 std::optional<Matrix> as_left_operand(const Rows& rows);
 

@@ -23,6 +23,11 @@ RightLayout layout_of(const GemmJob& job) {
   return job.right.strides[-1] == 1 ? RightLayout::along : RightLayout::scattered;
 }
 
+Index f32_stride_of(const GemmJob& job) {
+  const bool applies = layout_of(job) == RightLayout::across && job.right.dtype == DType::f32;
+  return applies ? 4 * std::abs(job.right.strides[-1]) : 0;
+}
+
 void run_job(const BackendSetup& setup, const GemmJob& job) {
   const Arithmetic& arithmetic = arithmetic_for(setup.kernels, job);
   const GemmPlan plan = plan_gemm({.batch = leading_count(job.out.shape, job.out.rank() - 2),
@@ -30,7 +35,8 @@ void run_job(const BackendSetup& setup, const GemmJob& job) {
                                    .n = job.out.shape[-1],
                                    .k = job.depth(),
                                    .right = layout_of(job),
-                                   .in_bf16 = &arithmetic == &setup.kernels.bf16},
+                                   .in_bf16 = &arithmetic == &setup.kernels.bf16,
+                                   .f32_stride = f32_stride_of(job)},
                                   machine_of(setup));
   if (plan.thin) return run_thin_gemm(setup, job, plan);
   run_tiled_gemm(setup, job, plan, arithmetic);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/blocking.h"
 #include "ops/convert.h"
 
 namespace attnkit {
@@ -17,6 +16,9 @@ Range RightPanels::move_to(Index block, Index column) {
   const Index size = group_size();
   const Range depth = piece(block, kDepthBlock, source_.depth);
   group_ = intersection({column, column + size}, columns);
+  // Tiles read whole panels, so a last partial one is a group of its own, and is packed here.
+  const bool left_to_tiles = source_.packing != Packing::beforehand && group_.size() >= width_;
+  if (left_to_tiles) group_.end = column + round_down(group_.size(), width_);
   words_ = format_.words(depth.size());
   const bool wraps = group_.end == columns.end;
   const Index next_column = wraps ? columns.begin : group_.end;
@@ -29,12 +31,14 @@ Range RightPanels::move_to(Index block, Index column) {
     return group_;
   }
   panels_ = next_panels_ = storage_.panels;
-  pack(depth);
+  unpacked_ = left_to_tiles ? as_matrix(pack_source(source_.matrix, group_, depth).rows) : Matrix{};
+  if (!left_to_tiles) pack(depth);
   next_rows_ = upcoming(intersection({next_column, next_column + size}, columns), next_depth);
   return group_;
 }
 
 Index RightPanels::group_size() const {
+  if (source_.packing == Packing::never) return source_.columns.size();
   // Across rows, one panel would use only a line of each page that it touches.
   if (source_.passes > 1 || (source_.packed == nullptr && column_major(source_.matrix))) {
     return packed_columns(source_.from_memory, width_);
@@ -43,15 +47,29 @@ Index RightPanels::group_size() const {
 }
 
 void RightPanels::provide(Range columns, Index pass, Product& product) const {
-  product.right = {{panel(columns.begin), width_}};
   product.panels.count = ceil_div(columns.size(), width_);
+  if (columns.begin == group_.begin) product.upcoming = next_rows_.share(pass, source_.passes);
+  if (unpacked_.data != nullptr) {
+    const Matrix rows = unpacked_.from(0, columns.begin - group_.begin);
+    if (source_.packing == Packing::never) {
+      product.right = {rows};
+      product.panels.right_gap = width_;
+      return;
+    }
+    if (pass == 0) product.unpacked = rows;
+    if (source_.passes == 1) {  // each panel takes the last one's place in L1
+      product.right = {{panels_, width_}};
+      product.next_right = panels_;
+      return;
+    }
+  }
+  product.right = {{panel(columns.begin), width_}};
   product.panels.right_gap = words_ * width_;
   if (columns.end < group_.end) {
     product.next_right = panel(columns.end);
   } else {
     product.next_right = pass + 1 < source_.passes ? panels_ : next_panels_;
   }
-  if (columns.begin == group_.begin) product.upcoming = next_rows_.share(pass, source_.passes);
 }
 
 void RightPanels::pack(Range depth) const {

@@ -3,6 +3,7 @@
 
 #include "core/buffer.h"
 #include "core/kernel_set.h"
+#include "ops/blocking.h"
 #include "ops/packed_weights.h"
 
 namespace attnkit {
@@ -25,6 +26,7 @@ class RightPanels {
     Index depth;
     bool from_memory;
     Index passes;  // over each group of panels
+    Packing packing;
   };
 
   RightPanels(const Source& source, const Format& format, Index width, const Storage& storage)
@@ -46,6 +48,7 @@ class RightPanels {
   Index width_;
   const Storage& storage_;
   Range group_;
+  Matrix unpacked_;  // the group where it lies, if it is left for the tiles to read
   Index words_ = 0;  // of one column
   float* panels_ = nullptr;
   float* next_panels_ = nullptr;

@@ -38,7 +38,8 @@ class TiledLoop {
         width_(task.kernels.panel_width),
         direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
-        panels_({job_.packed, task.right, task.columns, job_.depth(), plan.from_memory, slices_},
+        panels_({job_.packed, task.right, task.columns, job_.depth(), plan.from_memory, slices_,
+                 packing()},
                 arithmetic.right, width_, scratch.right) {}
 
   void run() {
@@ -61,6 +62,12 @@ class TiledLoop {
   }
 
  private:
+  // A task may have far fewer rows than the product that the plan was made for.
+  Packing packing() const {
+    const bool few = task_.rows.size() < least_packing_rows(task_.kernels.tile_rows);
+    return plan_.packing == Packing::in_first_tile && few ? Packing::never : plan_.packing;
+  }
+
   // The whole panels, if tiles can write the last block's sums to the output themselves.
   Range direct_columns() const {
     const bool can = task_.out.dtype == DType::f32 && task_.out.strides[1] == 1 &&

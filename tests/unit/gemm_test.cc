@@ -189,6 +189,20 @@ TEST_CASE("gemm: more rows than stay in cache, written by the tiles or by a pass
   }
 }
 
+TEST_CASE("gemm: an f32 operand that the tiles read where it lies, or pack as they go") {
+  Random random(6);
+  constexpr Index kDepth = 259;
+  for (const Index n : {32, 147}) {
+    for (const Index stride : {n, -n, Index{1031}, Index{-1031}}) {
+      const Tensor b = Tensor(DType::f32, {kDepth, n}, {stride, 1}, Flush::end)
+                           .assign(random.values(kDepth * n));
+      for (const Index m : {8, 12, 14, 25, 75}) {
+        check_gemm(random.normals({m, kDepth}), b, Tensor({m, n}));
+      }
+    }
+  }
+}
+
 TEST_CASE("gemm: random shapes, layouts, types and options") {
   for_each_seed(300, [](Random& random) {
     const Index m = random.size(random.pick({9, 100}));

@@ -170,6 +170,20 @@ TEST_CASE("same bits: a thin gemm whose threads share the depth") {
   }
 }
 
+TEST_CASE("same bits: a gemm that one thread packs, and several with fewer rows do not") {
+  Random random(8);
+  const Tensor a = random.normals({26, 8200});
+  const Tensor b = random.normals({8200, 33});
+  for (const Subject& subject : kernel_subjects()) {
+    CAPTURE(subject.name);
+    const Tensor alone({26, 33});
+    const Tensor shared({26, 33});
+    gemm(subject.context(1), a, b, alone);
+    gemm(subject.context(8), a, b, shared);
+    CHECK_SAME_BITS(shared, alone);
+  }
+}
+
 TEST_CASE("same bits: rows of Linear, alone and among others") {
   Random random(3);
   for (const DType type : kFloatTypes) {

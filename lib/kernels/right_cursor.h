@@ -1,0 +1,78 @@
+// The ways in which a tile walks down its right operand. Each gives the two vectors of a step,
+// counted from where it stands, and moves on by an even number of steps.
+#pragma once
+
+#include "kernels/tile_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attnkit::ATTNKIT_NAMESPACE {
+namespace {  // keeps the tiles' long names out of the archive
+
+template <class Math>
+class PanelCursor {
+ public:
+  HWY_INLINE PanelCursor(const Product& product, Index lane)
+      : at_(Math::strip(product.right.words.data, lane)) {}
+
+  template <int kStep>
+  HWY_INLINE void read(V& low, V& high) const {
+    low = Math::template load_right<kStep % 2>(after(kStep), 0);
+    high = Math::template load_right<kStep % 2>(after(kStep), lanes());
+  }
+  HWY_INLINE float* after(Index steps) const {
+    return at_ + steps / 2 * Math::kRightRows * panel_width();
+  }
+  HWY_INLINE void advance(Index steps) { at_ = after(steps); }
+
+ private:
+  float* at_;
+};
+
+// f32 rows of any stride but 0. It moves on as it reads, so the steps must come in order.
+class StridedCursor {
+ public:
+  HWY_INLINE StridedCursor(const Product& product, Index lane)
+      : StridedCursor(product.right.words.from(0, lane)) {}
+  HWY_INLINE explicit StridedCursor(const Matrix rows)
+      : at_(address_of(rows.data)), stride_(4 * rows.stride) {}
+
+  template <int kStep>
+  HWY_INLINE void read(V& low, V& high) {
+    const auto* row = reinterpret_cast<const float*>(at_);  // NOLINT(performance-no-int-to-ptr)
+    low = load(row);
+    high = load(row + lanes());
+    at_ = opaque(at_ + stride_);
+  }
+  HWY_INLINE std::uintptr_t after(Index steps) const { return at_ + steps * stride_; }
+  HWY_INLINE void advance(Index /*steps*/) {}
+
+ private:
+  std::uintptr_t at_;  // ends up past the last row, where a pointer may not go
+  Index stride_;
+};
+
+// Reads the unpacked rows, and leaves a copy in the panel for the tiles that follow.
+class PackingCursor : public PanelCursor<F32Math> {
+ public:
+  HWY_INLINE PackingCursor(const Product& product, Index lane)
+      : PanelCursor(product, lane), source_(product.unpacked.from(0, lane)) {}
+
+  template <int kStep>
+  HWY_INLINE void read(V& low, V& high) {
+    // The row's part of the next panel, from its end, since it may not start on a cache line.
+    for (Index back = 1; back < 8 * lanes(); back += kCacheLine) {
+      prefetch(source_.after(0) + 8 * panel_width() - back);
+    }
+    source_.read<kStep>(low, high);
+    float* const copy = after(kStep) + kStep % 2 * panel_width();
+    put(low, copy);
+    put(high, copy + lanes());
+  }
+
+ private:
+  StridedCursor source_;
+};
+
+}  // namespace
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();
