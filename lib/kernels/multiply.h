@@ -15,9 +15,9 @@ HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
   if (!streams) return Lookahead::in_order(0);
   const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), tiles);
   if (tiles > Math::kRightRows) return Lookahead::in_order(pace);
-  // So few rows that memory sets the speed.
-  return Lookahead::in_quarters(
-      pace, Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth));
+  // So few rows that memory sets the speed, or with two tiles nearly does.
+  const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
+  return tiles == 1 ? Lookahead::in_quarters(pace, bytes) : Lookahead::in_halves(pace, bytes);
 }
 
 template <class Math, bool kPrefetch, class Right = PanelCursor<Math>,

@@ -94,7 +94,11 @@ class Lookahead {
   static Lookahead in_order(Index bytes_per_turn) {
     return {0, bytes_per_turn / 2, bytes_per_turn, false};
   }
-  // Memory is faster this way: a different quarter of each of the next four panels.
+  // Takes the next panel as two streams, which memory delivers faster.
+  static Lookahead in_halves(Index bytes_per_turn, Index panel_bytes) {
+    return {0, panel_bytes / 2, bytes_per_turn / 2, false};
+  }
+  // Faster still, but it overflows L1: a different quarter of each of the next four panels.
   static Lookahead in_quarters(Index bytes_per_turn, Index panel_bytes) {
     return {3 * panel_bytes / 4, 3 * panel_bytes / 4, ceil_div(bytes_per_turn, 4), true};
   }
