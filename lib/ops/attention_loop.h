@@ -57,6 +57,8 @@ class AttentionLoop {
   bool sum_over_keys(const AttentionTask& task, bool screen, const Partials& partials);
   Upcoming upcoming_for(Index panel, Index block, const Upcoming& keys);
   const float* next_queries(const Panel& panel, Range depth) const;
+  void score_wide(const Panel& panel, const Arithmetic& arithmetic, Range keys,
+                  const Extremes& extremes, const Upcoming& upcoming);
   void attend_wide(Panel& panel, Index block, const Upcoming& upcoming);
   void attend_thin(std::span<Panel> panels, const Upcoming& next_block);
   const Arithmetic& arithmetic_for(Panel& panel, bool whole_block_is_open);

@@ -64,6 +64,37 @@ const float* AttentionLoop::next_queries(const Panel& panel, Range depth) const 
   return panels_[(&panel - panels_.data() + 1) % wide_panels_].queries.words.data;
 }
 
+// Leaves the scores of `keys` in scores_. The tiles extend `extremes`, if given, to take them in.
+void AttentionLoop::score_wide(const Panel& panel, const Arithmetic& arithmetic, Range keys,
+                               const Extremes& extremes, const Upcoming& upcoming) {
+  const bool exact = &arithmetic == &setup_.exact;
+  const Operand& queries = exact ? panel.queries : panel.fast_queries;
+  const Operand& packed_keys = block_.packed(arithmetic).keys;
+  const auto score = [&](Range some, Index run, const Upcoming& meanwhile) {
+    const Index first = some.begin - block_.range().begin;
+    const Index parts = std::max<Index>(ceil_div(problem_.dim(), run), 1);
+    for (Index part = 0; part < parts; ++part) {
+      const Range depth = piece(part, run, problem_.dim());
+      const Index word = arithmetic.left.words(depth.begin);
+      arithmetic.multiply(
+          {.left = {packed_keys.words.from(first, word), packed_keys.scales + first},
+           .right = {queries.words.from(word, 0), queries.scales},
+           .rows = some.size(),
+           .depth = depth.size(),
+           .sums = {scores_ + (some.begin - keys.begin) * width_, width_},
+           .carry = part > 0 ? kOnes.data() : nullptr,
+           .next_right = exact ? next_queries(panel, depth) : nullptr,
+           .upcoming = meanwhile.share(part, 2 * parts),
+           .extremes = part + 1 == parts ? extremes : Extremes{}});
+    }
+  };
+  if (&arithmetic != &kernels_.f32) return score(keys, kDepthBlock, upcoming);
+  const SequenceBlocking& blocking = task_.blocking;
+  const Index split = std::clamp(blocking.leading_keys, keys.begin, keys.end);
+  if (split > keys.begin) score({keys.begin, split}, blocking.leading_run, {});
+  score({split, keys.end}, blocking.score_run, upcoming);
+}
+
 void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming& upcoming) {
   panel.visibility = options_.visibility(task_, panel.rows, panel.keys, block_.range());
   const Visibility& visibility = panel.visibility;
@@ -72,7 +103,6 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
       arithmetic_for(panel, visibility.open == task_.whole_block(block_number));
   const bool exact = &arithmetic == &setup_.exact;
   if (exact) pack_queries(panel);
-  const Operand& queries = exact ? panel.queries : panel.fast_queries;
   const PackedBlock& block = block_.packed(arithmetic);
   const Format& left = arithmetic.left;
   const Range keys = {round_down(visibility.keys.begin, left.unit_depth), visibility.keys.end};
@@ -85,33 +115,12 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
     std::fill_n(extremes.least, width_, std::numeric_limits<float>::infinity());
     std::fill_n(extremes.greatest, width_, kLowest);
   }
-
-  const auto score = [&](Range some, Index run, const Upcoming& meanwhile) {
-    const Index first = some.begin - block_.range().begin;
-    const Index parts = std::max<Index>(ceil_div(problem_.dim(), run), 1);
-    for (Index part = 0; part < parts; ++part) {
-      const Range depth = piece(part, run, problem_.dim());
-      const Index word = left.words(depth.begin);
-      arithmetic.multiply({.left = {block.keys.words.from(first, word), block.keys.scales + first},
-                           .right = {queries.words.from(word, 0), queries.scales},
-                           .rows = some.size(),
-                           .depth = depth.size(),
-                           .sums = scores.from(some.begin - keys.begin, 0),
-                           .carry = part > 0 ? kOnes.data() : nullptr,
-                           .next_right = exact ? next_queries(panel, depth) : nullptr,
-                           .upcoming = meanwhile.share(part, 2 * parts),
-                           .extremes = part + 1 == parts ? extremes : Extremes{}});
-    }
-  };
-  const SequenceBlocking& blocking = task_.blocking;
-  const bool in_f32 = &arithmetic == &kernels_.f32;
-  const Index split = std::clamp(in_f32 ? blocking.leading_keys : 0, keys.begin, keys.end);
-  if (split > keys.begin) score({keys.begin, split}, blocking.leading_run, {});
-  score({split, keys.end}, in_f32 ? blocking.score_run : kDepthBlock, upcoming);
+  score_wide(panel, arithmetic, keys, extremes, upcoming);
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
   (exact ? kernels_.weigh_panel
          : kernels_.weigh_panel_roughly)({scores_, keys.size(), panel.running, extremes});
 
+  const bool in_f32 = &arithmetic == &kernels_.f32;
   if (!in_f32) {
     arithmetic.right.pack(scores.rows(keys.size(), width_), Depth::across_rows, 1, weights_,
                           block_.work());

@@ -67,7 +67,7 @@ void shorten_runs(const SequenceShape& shape, SequenceBlocking& blocking) {
     blocking.score_run = quarter;
     blocking.key_block = kShortestKeyBlock;
   } else if (shape.dim <= kDepthBlock) {
-    blocking.score_run = kDepthBlock / 2;
+    blocking.score_run = kDepthBlock / 2;  // in one run, a head of 256 would be close to the bound
     // In a sequence of any length, because it may be a short one that was padded.
     blocking.leading_keys = kFewKeys;
     blocking.leading_run = quarter;
