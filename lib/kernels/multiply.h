@@ -12,7 +12,7 @@ template <class Math>
 HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
   const bool streams =
       product.right.words.stride == panel_width() && product.unpacked.data == nullptr;
-  if (!streams) return Lookahead::in_order(0);
+  if (!streams) return Lookahead::in_order(0);  // stands still: no packed panel lies ahead
   const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), tiles);
   if (tiles > Math::kRightRows) return Lookahead::in_order(pace);
   // So few rows that memory sets the speed, or with two tiles nearly does.

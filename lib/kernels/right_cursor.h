@@ -59,7 +59,8 @@ class PackingCursor : public PanelCursor<F32Math> {
 
   template <int kStep>
   HWY_INLINE void read(V& low, V& high) {
-    // The row's part of the next panel, from its end, since it may not start on a cache line.
+    // Prefetches this row of the next panel, which ends two panels' bytes on. It goes back from
+    // there, since the row may not start on a cache line.
     for (Index back = 1; back < 8 * lanes(); back += kCacheLine) {
       prefetch(source_.after(0) + 8 * panel_width() - back);
     }

@@ -1,4 +1,4 @@
-// Where a GEMM task gets its right operand: from packed weights, or by packing as it goes.
+// Where a GEMM task gets its right operand: from packed weights, by packing, or where it lies.
 #pragma once
 
 #include "core/buffer.h"
