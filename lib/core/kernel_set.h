@@ -36,8 +36,14 @@ struct Format {
   // left operand it is infinite if any element is not finite.
   float (*pack)(const Rows& source, Depth depth, float factor, const Operand& packed,
                 float* work) = nullptr;
+  // So many rows of a left operand are interleaved word by word, in the room that they would take
+  // apart. A product may start at any whole number of them.
+  Index unit_rows = 1;
 
   constexpr Index words(Index depth) const { return ceil_div(depth, unit_depth) * unit_words; }
+  Matrix left_from(const Matrix& left, Index row, Index depth) const {
+    return left.from(row, unit_rows * words(depth));
+  }
   static constexpr Index work_size(Index depth, Index panel_width) {
     return 3 * round_up(depth, kDepthUnit) * panel_width;
   }
@@ -177,12 +183,16 @@ struct KernelSet {
   Index panel_width = 0;
   Index tile_rows = 0;
 
+  Format f32_rows;  // the left operand of thin products; the only left format that takes a factor
   Arithmetic f32;
   Arithmetic f32_by_bf16;  // half-type weights, widened in registers
   Arithmetic f32_by_f16;
   // These two have no `multiply` where the CPU has nothing faster than f32.
   Arithmetic bf16;  // its right format is that of f32_by_bf16
   Arithmetic fast;
+  bool takes_plain_rows(const Arithmetic& arithmetic) const {
+    return arithmetic.left.pack == f32_rows.pack;
+  }
   bool has_bf16() const { return bf16.multiply != nullptr; }
 
   void (*dot_rows)(const ThinProduct&) = nullptr;  // sums[i][j] = left[i]·right[j]

@@ -21,29 +21,31 @@ HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
 }
 
 template <class Math, bool kPrefetch, class Right = PanelCursor<Math>,
-          class Heights = std::make_index_sequence<kTileRows>>
+          class Heights = std::make_index_sequence<kTileRows / Math::kUnitRows>>
 struct Tiles;
 
 template <class Math, bool kPrefetch, class Right, std::size_t... kHeight>
 struct Tiles<Math, kPrefetch, Right, std::index_sequence<kHeight...>> {
   using Run = void (*)(const Product&, Range, Lookahead&, Prefetcher&);
-  static constexpr bool kMayPack = kPrefetch && std::is_same_v<Right, PanelCursor<F32Math>>;
+  static constexpr bool kMayPack = kPrefetch && std::is_same_v<Right, PanelCursor<F32TileMath>>;
+  static constexpr Index kUnit = Math::kUnitRows;
   static constexpr Run kRuns[] = {
-      Tile<Math, Right, std::make_index_sequence<kHeight + 1>>::template run<kPrefetch>...};
+      Tile<Math, Right,
+           std::make_index_sequence<(kHeight + 1) * kUnit>>::template run<kPrefetch>...};
 
   // Tiles of nearly equal height: a short one would leave the multipliers waiting on its few sums.
   static HWY_INLINE void run(const Product& product) {
     const Index first = kMayPack && product.unpacked.data != nullptr ? kTileRows : 0;
-    const auto rows = static_cast<std::uint64_t>(product.rows - first);
-    const std::uint64_t tiles = (rows + kTileRows - 1) / kTileRows;
-    const std::uint64_t height = (rows + tiles - 1) / tiles;
-    const Index split = first + static_cast<Index>((rows - tiles * (height - 1)) * height);
+    const Index end = round_up(product.rows, kUnit);
+    const auto units = static_cast<std::uint64_t>(end - first) / kUnit;
+    const std::uint64_t tiles = (units + sizeof...(kHeight) - 1) / sizeof...(kHeight);
+    const std::uint64_t height = (units + tiles - 1) / tiles;
+    const Index split = first + kUnit * static_cast<Index>((units - tiles * (height - 1)) * height);
     const Index all_tiles = static_cast<Index>(tiles) + first / kTileRows;
     Lookahead ahead;
     if constexpr (kPrefetch) ahead = lookahead_for<Math>(product, all_tiles);
     Prefetcher upcoming(product.upcoming, all_tiles * product.panels.count);
-    if (first == 0 && split == product.rows)
-      return kRuns[height - 1](product, {0, split}, ahead, upcoming);
+    if (first == 0 && split == end) return kRuns[height - 1](product, {0, split}, ahead, upcoming);
     // Tiles of several kinds must all meet a panel while it is in the cache.
     const auto run_all = [&](const Product& panel) HWY_ATTR {
       if constexpr (kMayPack) {
@@ -51,7 +53,7 @@ struct Tiles<Math, kPrefetch, Right, std::index_sequence<kHeight...>> {
         if (first > 0) PackingTile::template run<true>(panel, {0, first}, ahead, upcoming);
       }
       kRuns[height - 1](panel, {first, split}, ahead, upcoming);
-      if (split < product.rows) kRuns[height - 2](panel, {split, product.rows}, ahead, upcoming);
+      if (split < end) kRuns[height - 2](panel, {split, end}, ahead, upcoming);
     };
     if constexpr (!kPrefetch) return run_all(product);
     Product rest = product;
@@ -63,7 +65,7 @@ struct Tiles<Math, kPrefetch, Right, std::index_sequence<kHeight...>> {
 template <class Math>
 void multiply(const Product& shared) {
   if (shared.rows == 0) return;
-  if constexpr (std::is_same_v<Math, F32Math>) {
+  if constexpr (std::is_same_v<Math, F32TileMath>) {
     if (shared.right.words.stride != panel_width())
       return Tiles<Math, true, StridedCursor>::run(shared);
   }

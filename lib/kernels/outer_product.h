@@ -11,8 +11,8 @@ constexpr Index columns_for(Index rows) {
   return std::max((kRegisters - 1) / (rows + 1), (kRegisters - 1 - rows) / rows);
 }
 
-template <std::size_t kIndex, class... Rest>
-HWY_INLINE V nth(V first, Rest... rest) {
+template <std::size_t kIndex, class Vector, class... Rest>
+HWY_INLINE Vector nth(Vector first, Rest... rest) {
   if constexpr (kIndex == 0) {
     return first;
   } else {

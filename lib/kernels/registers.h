@@ -19,17 +19,27 @@ HWY_INLINE V mul_add_in_place(V left, V right, V sum) {
 // Keeps a tile's sum number kSum in a register of its own.
 template <std::size_t kSum, class Vector>
 HWY_INLINE Vector pinned(Vector sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 #if HWY_TARGET == HWY_AVX2
-#define ATTNKIT_PIN(n)                          \
-  if constexpr (kSum + 4 == (n)) {              \
-    register auto held asm("ymm" #n) = sum.raw; \
-    asm("" : "+x"(held));                       \
-    sum.raw = held;                             \
+#define ATTNKIT_VECTOR(n) "ymm" #n
+#else
+#define ATTNKIT_VECTOR(n) "zmm" #n
+#endif
+  constexpr std::size_t kRegister = kManyRegisters ? 31 - kSum : kSum + 4;
+#define ATTNKIT_PIN(n)                                   \
+  if constexpr (kRegister == (n) && (n) < kRegisters) {  \
+    register auto held asm(ATTNKIT_VECTOR(n)) = sum.raw; \
+    asm("" : "+v"(held));                                \
+    sum.raw = held;                                      \
   }
   // clang-format off
   ATTNKIT_PIN(4) ATTNKIT_PIN(5) ATTNKIT_PIN(6) ATTNKIT_PIN(7) ATTNKIT_PIN(8) ATTNKIT_PIN(9)
   ATTNKIT_PIN(10) ATTNKIT_PIN(11) ATTNKIT_PIN(12) ATTNKIT_PIN(13) ATTNKIT_PIN(14) ATTNKIT_PIN(15)
+  ATTNKIT_PIN(16) ATTNKIT_PIN(17) ATTNKIT_PIN(18) ATTNKIT_PIN(19) ATTNKIT_PIN(20) ATTNKIT_PIN(21)
+  ATTNKIT_PIN(22) ATTNKIT_PIN(23) ATTNKIT_PIN(24) ATTNKIT_PIN(25) ATTNKIT_PIN(26) ATTNKIT_PIN(27)
+  ATTNKIT_PIN(28) ATTNKIT_PIN(29) ATTNKIT_PIN(30) ATTNKIT_PIN(31)
 #undef ATTNKIT_PIN
+#undef ATTNKIT_VECTOR
 #endif
   return sum;
   // clang-format on

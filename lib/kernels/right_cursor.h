@@ -1,8 +1,9 @@
 // The ways in which a tile walks down its right operand. Each gives the two vectors of a step,
-// counted from where it stands, and moves on by an even number of steps.
+// counted from where it stands, and moves on by an even number of steps. In f32, f32_row() is where
+// the step that is read next lies.
 #pragma once
 
-#include "kernels/tile_math.h"
+#include "kernels/row_pairs.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -18,6 +19,10 @@ class PanelCursor {
   HWY_INLINE void read(V& low, V& high) const {
     low = Math::template load_right<kStep % 2>(after(kStep), 0);
     high = Math::template load_right<kStep % 2>(after(kStep), lanes());
+  }
+  template <int kStep>
+  HWY_INLINE float* f32_row() const {
+    return at_ + kStep * panel_width();
   }
   HWY_INLINE float* after(Index steps) const {
     return at_ + steps / 2 * Math::kRightRows * panel_width();
@@ -38,10 +43,13 @@ class StridedCursor {
 
   template <int kStep>
   HWY_INLINE void read(V& low, V& high) {
-    const auto* row = reinterpret_cast<const float*>(at_);  // NOLINT(performance-no-int-to-ptr)
-    low = load(row);
-    high = load(row + lanes());
+    low = load(f32_row<kStep>());
+    high = load(f32_row<kStep>() + lanes());
     at_ = opaque(at_ + stride_);
+  }
+  template <int kStep>
+  HWY_INLINE const float* f32_row() const {
+    return reinterpret_cast<const float*>(at_);  // NOLINT(performance-no-int-to-ptr)
   }
   HWY_INLINE std::uintptr_t after(Index steps) const { return at_ + steps * stride_; }
   HWY_INLINE void advance(Index /*steps*/) {}
@@ -52,7 +60,7 @@ class StridedCursor {
 };
 
 // Reads the unpacked rows, and leaves a copy in the panel for the tiles that follow.
-class PackingCursor : public PanelCursor<F32Math> {
+class PackingCursor : public PanelCursor<F32TileMath> {
  public:
   HWY_INLINE PackingCursor(const Product& product, Index lane)
       : PanelCursor(product, lane), source_(product.unpacked.from(0, lane)) {}
@@ -65,9 +73,13 @@ class PackingCursor : public PanelCursor<F32Math> {
       prefetch(source_.after(0) + 8 * panel_width() - back);
     }
     source_.read<kStep>(low, high);
-    float* const copy = after(kStep) + kStep % 2 * panel_width();
+    float* const copy = PanelCursor::f32_row<kStep>();
     put(low, copy);
     put(high, copy + lanes());
+  }
+  template <int kStep>
+  HWY_INLINE const float* f32_row() const {
+    return source_.f32_row<kStep>();
   }
 
  private:

@@ -20,13 +20,17 @@ template <class Math, Index kRows, Index kPanels, std::size_t... kSum>
 struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
   using Shape = OuterProduct<kRows, 2 * kPanels>;
   using Panels = RowCursor<kPanels>;
+  static constexpr Index kUnit = Math::kUnitRows;
 
   template <int kStep>
   static HWY_INLINE void step(const Matrix left, const Panels& panels, Each<kSum>&... sum) {
     const auto load_right = [&](Index column) HWY_ATTR {
       return Math::template load_right<kStep>(panels[column / 2], column % 2 * lanes());
     };
-    Shape::add([&](Index row) HWY_ATTR { return splat(left[row][kStep]); }, load_right, sum...);
+    const auto load_left = [&](Index row) HWY_ATTR {
+      return splat(left[round_down(row, kUnit)][kStep * kUnit + row % kUnit]);
+    };
+    Shape::add(load_left, load_right, sum...);
   }
 
   static HWY_INLINE void prefetch_ahead_of(const Panels& panels) {
@@ -45,8 +49,8 @@ struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
   static HWY_INLINE void sum(const Product& product, Index apart, Index lane, Each<kSum>... sum) {
     Matrix left = product.left.words;
     Panels panels({Math::strip(product.right.words.data, lane), apart * product.panels.right_gap});
-    for (const float* end = left.data + round_down(product.depth, 2); left.data != end;
-         left.data += 2) {
+    for (const float* end = left.data + kUnit * round_down(product.depth, 2); left.data != end;
+         left.data += 2 * kUnit) {
       step<0>(left, panels, sum...);
       panels.advance(0);  // or the first step's loads would be kept in registers
       step<1>(left, panels, sum...);

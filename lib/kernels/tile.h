@@ -2,6 +2,7 @@
 // against the two vectors of a right panel. A `Math` says what the words mean.
 #pragma once
 
+#include "kernels/outer_product.h"
 #include "kernels/prefetcher.h"
 #include "kernels/right_cursor.h"
 
@@ -11,8 +12,8 @@ namespace {  // keeps the tiles' long names out of the archive
 
 // Two sums a row, two right vectors and a broadcast must fit the registers.
 constexpr Index kTileRows = kManyRegisters ? 12 : 6;
-// The steps in one turn of a tile's loop. With few registers a step is so short that it takes more.
-constexpr Index kTurn = kManyRegisters ? 2 : 4;
+// The steps in one turn of a tile's loop. On x86 its own instructions take the multipliers' ports.
+constexpr Index kTurn = HWY_ARCH_X86 ? 4 : 2;
 
 template <class Math, class Right, class Indices>
 struct Tile;
@@ -20,15 +21,15 @@ struct Tile;
 template <class Math, class Right, std::size_t... kRow>
 struct Tile<Math, Right, std::index_sequence<kRow...>> {
   static constexpr Index kRows = sizeof...(kRow);
+  static constexpr Index kUnit = Math::kUnitRows;
   template <std::size_t>
   using Sum = hn::Vec<typename Math::Sums>;
 
   // The first step sets the sums. Zeroing them just after the last tile's stores would hold the
   // multipliers up.
   template <bool kFirst, std::size_t kOfRow>
-  static HWY_INLINE void step_row(float left, V right_low, V right_high, Sum<0>& low,
+  static HWY_INLINE void step_row(V broadcast, V right_low, V right_high, Sum<0>& low,
                                   Sum<0>& high) {
-    const V broadcast = splat(left);
     if constexpr (kFirst || !Math::kFused) {
       const auto low_product = Math::mul(broadcast, right_low);
       const auto high_product = Math::mul(broadcast, right_high);
@@ -40,14 +41,28 @@ struct Tile<Math, Right, std::index_sequence<kRow...>> {
     }
   }
 
-  using Left = RowCursor<kRows>;
+  using Left = RowCursor<kRows / kUnit>;
   template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(const Left& left, Right& right, Sum<kRow>&... low,
                               Sum<kRow>&... high) {
     V right_low;
     V right_high;
+    [[maybe_unused]] const float* const row = right.template f32_row<kStep>();
     right.template read<kStep>(right_low, right_high);
-    (step_row<kFirst, kRow>(left[kRow][kStep], right_low, right_high, low, high), ...);
+    if constexpr (kUnit == 1) {
+      (step_row<kFirst, kRow>(splat(left[kRow][kStep]), right_low, right_high, low, high), ...);
+    } else {
+      // A pair's first sums take both rows' even lanes, and its second sums their odd lanes.
+      V odd_low;
+      V odd_high;
+      V pair;
+      Math::load_doubled(row, right_low, odd_low);
+      Math::load_doubled(row + lanes(), right_high, odd_high);
+      ((kRow % 2 == 0 ? step_row<kFirst, kRow>(pair = Math::splat_pair(left[kRow / 2] + 2 * kStep),
+                                               right_low, right_high, low, high)
+                      : step_row<kFirst, kRow>(pair, odd_low, odd_high, low, high)),
+       ...);
+    }
   }
 
   template <int kStep, bool kFirst = false>
@@ -57,9 +72,29 @@ struct Tile<Math, Right, std::index_sequence<kRow...>> {
     step<kStep + 1>(left, right, low..., high...);
   }
 
-  static HWY_INLINE void finish(const Product& product, Index lane, Each<kRow>... low,
+  // The last pair may have only one row. That one then takes its partner's place too.
+  template <std::size_t kOfRow>
+  static HWY_INLINE Index place(bool odd) {
+    return kOfRow + 1 == kRows && odd ? kOfRow - 1 : kOfRow;
+  }
+
+  template <std::size_t kOfRow>
+  static HWY_INLINE Sum<0> sums_of_row(bool odd, Sum<kRow>... sums) {
+    if constexpr (kUnit == 1) {
+      return nth<kOfRow>(sums...);
+    } else {
+      const V even_lanes = nth<kOfRow / 2 * 2>(sums...);
+      const V odd_lanes = nth<kOfRow / 2 * 2 + 1>(sums...);
+      return place<kOfRow>(odd) % 2 == 0 ? hn::InterleaveEven(kFloats, even_lanes, odd_lanes)
+                                         : hn::InterleaveOdd(kFloats, even_lanes, odd_lanes);
+    }
+  }
+
+  static HWY_INLINE void finish(const Product& product, Index lane, bool odd, Each<kRow>... low,
                                 Each<kRow>... high) {
-    ((put_sum(product, kRow, lane, low), put_sum(product, kRow, lane + lanes(), high)), ...);
+    ((put_sum(product, place<kRow>(odd), lane, low),
+      put_sum(product, place<kRow>(odd), lane + lanes(), high)),
+     ...);
     if (!product.extremes) return;
     extend(product.extremes, lane, low...);
     extend(product.extremes, lane + lanes(), high...);
@@ -82,13 +117,13 @@ struct Tile<Math, Right, std::index_sequence<kRow...>> {
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
                              Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
-    Left left(product.left.words.from(row, 0));
+    Left left({product.left.words[row], kUnit * product.left.words.stride});
     Right right(product, lane);
     const auto turn = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
       two_steps<0, first>(left, right, low..., high...);
       if constexpr (kTurn == 4) two_steps<2>(left, right, low..., high...);
       if constexpr (kPrefetch) ahead.fetch();
-      left.advance(kTurn);
+      left.advance(kUnit * kTurn);
       right.advance(kTurn);
     };
     if (HWY_LIKELY(steps >= kTurn)) {
@@ -99,23 +134,28 @@ struct Tile<Math, Right, std::index_sequence<kRow...>> {
     if (HWY_UNLIKELY(steps % kTurn != 0)) {
       if (steps % kTurn >= 2) {
         two_steps<0>(left, right, low..., high...);
-        left.advance(2);
+        left.advance(kUnit * 2);
         right.advance(2);
       }
       if (steps % 2 != 0) step<0>(left, right, low..., high...);
     }
 
     const Product tile = from_row<kPrefetch>(product, row);
-    finish(tile, lane, new_sum<Math>(tile, kRow, lane, low)...,
-           new_sum<Math>(tile, kRow, lane + lanes(), high)...);
+    const bool odd = kUnit == 2 && row + kRows > product.rows;
+    finish(
+        tile, lane, odd,
+        new_sum<Math>(tile, place<kRow>(odd), lane, sums_of_row<kRow>(odd, low...))...,
+        new_sum<Math>(tile, place<kRow>(odd), lane + lanes(), sums_of_row<kRow>(odd, high...))...);
   }
 
   static HWY_INLINE void prefetch_sums(const Product& product, Index lane) {
-    if (product.carry != nullptr || product.out.data == nullptr)
-      (prefetch(address_of(product.sums[kRow] + lane)), ...);
-    // The caller's rows may not start on a cache line, so this takes their last element.
-    if (product.out.data != nullptr)
-      (prefetch(address_of(product.out[kRow] + lane + 2 * lanes() - 1)), ...);
+    for (Index line = 0; line < 2 * lanes(); line += kCacheLine / 4) {
+      if (product.carry != nullptr || product.out.data == nullptr)
+        (prefetch(address_of(product.sums[kRow] + lane + line)), ...);
+      // The caller's rows may not start on a cache line, so this goes back from their last element.
+      if (product.out.data != nullptr)
+        (prefetch(address_of(product.out[kRow] + lane + 2 * lanes() - 1 - line)), ...);
+    }
   }
 
   // `rows` is a whole number of tiles. Given all the product's rows, it takes all its panels too;
@@ -140,7 +180,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>> {
           sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
         }
       }
-    } while (kPrefetch && rows.size() == product.rows && to_next_panel(product));
+    } while (kPrefetch && rows.size() >= product.rows && to_next_panel(product));
     if constexpr (kPrefetch) shared_ahead.resume(ahead);
   }
 };

@@ -12,6 +12,7 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 struct F32Math {
   static constexpr Index kStepDepth = 1;
   static constexpr Index kRightRows = 2;
+  static constexpr Index kUnitRows = 1;
   // If not fused, a row's two products come before its two additions.
   static constexpr bool kFused = true;
   static constexpr bool kLeftScales = false;

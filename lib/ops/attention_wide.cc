@@ -75,10 +75,10 @@ void AttentionLoop::score_wide(const Panel& panel, const Arithmetic& arithmetic,
     const Index parts = std::max<Index>(ceil_div(problem_.dim(), run), 1);
     for (Index part = 0; part < parts; ++part) {
       const Range depth = piece(part, run, problem_.dim());
-      const Index word = arithmetic.left.words(depth.begin);
       arithmetic.multiply(
-          {.left = {packed_keys.words.from(first, word), packed_keys.scales + first},
-           .right = {queries.words.from(word, 0), queries.scales},
+          {.left = {arithmetic.left.left_from(packed_keys.words, first, depth.begin),
+                    packed_keys.scales + first},
+           .right = {queries.words.from(arithmetic.right.words(depth.begin), 0), queries.scales},
            .rows = some.size(),
            .depth = depth.size(),
            .sums = {scores_ + (some.begin - keys.begin) * width_, width_},
@@ -105,7 +105,8 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
   if (exact) pack_queries(panel);
   const PackedBlock& block = block_.packed(arithmetic);
   const Format& left = arithmetic.left;
-  const Range keys = {round_down(visibility.keys.begin, left.unit_depth), visibility.keys.end};
+  const Index unit = std::max(left.unit_depth, left.unit_rows);  // keys serve as both
+  const Range keys = {round_down(visibility.keys.begin, unit), visibility.keys.end};
   const Index skipped = keys.begin - block_.range().begin;
   const Matrix scores = {scores_, width_};
 
@@ -126,7 +127,7 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
                           block_.work());
   }
   arithmetic.multiply(
-      {.left = {block.values.words.from(0, left.words(skipped)), block.values.scales},
+      {.left = {left.left_from(block.values.words, 0, skipped), block.values.scales},
        .right = in_f32 ? Operand{scores} : weights_,
        .rows = problem_.v_dim(),
        .depth = keys.size(),

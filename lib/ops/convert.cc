@@ -29,7 +29,7 @@ std::optional<Matrix> as_left_operand(const Rows& rows) {
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                 const Matrix& out) {
   const PackSource source = pack_source(matrix, rows, columns);
-  kernels.f32.left.pack(source.rows, source.depth, 1, {out}, nullptr);
+  kernels.f32_rows.pack(source.rows, source.depth, 1, {out}, nullptr);
 }
 
 Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,

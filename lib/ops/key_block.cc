@@ -152,7 +152,7 @@ const PackedBlock& KeyBlock::packed(const Arithmetic& arithmetic) {
   PackedBlock& block = &arithmetic == setup_.fast ? fast_ : exact_;
   if (!block.ready) {
     const auto in_place =
-        &arithmetic == &setup_.kernels.f32 ? as_left_operand(keys_) : std::nullopt;
+        setup_.kernels.takes_plain_rows(arithmetic) ? as_left_operand(keys_) : std::nullopt;
     block.keys.words = in_place.value_or(block.key_storage);
     if (!in_place)
       block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);

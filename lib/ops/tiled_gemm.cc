@@ -85,12 +85,11 @@ class TiledLoop {
   }
 
   Matrix left_block(Range depth) const {
-    const Format& format = arithmetic_.left;
-    if (format.pack == task_.kernels.f32.left.pack) {
+    if (task_.kernels.takes_plain_rows(arithmetic_)) {
       return left_operand(task_.kernels, task_.left, task_.rows, depth, scratch_.left);
     }
     const PackSource source = pack_source(task_.left, task_.rows, depth);
-    format.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
+    arithmetic_.left.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
     return scratch_.left;
   }
 
