@@ -14,10 +14,12 @@ HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
       product.right.words.stride == panel_width() && product.unpacked.data == nullptr;
   if (!streams) return Lookahead::in_order(0);  // stands still: no packed panel lies ahead
   const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), tiles);
-  if (tiles > Math::kRightRows) return Lookahead::in_order(pace);
+  const bool two_lines_do = HWY_MAX_BYTES < kCacheLine || pace <= 2 * kCacheLine;
+  if (tiles > Math::kRightRows && two_lines_do) return Lookahead::in_order(pace);
   // So few rows that memory sets the speed, or with two tiles nearly does.
   const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
-  return tiles == 1 ? Lookahead::in_quarters(pace, bytes) : Lookahead::in_halves(pace, bytes);
+  if (tiles == 1) return Lookahead::in_four_panels(pace, bytes);
+  return two_lines_do ? Lookahead::in_halves(pace, bytes) : Lookahead::in_quarters(pace, bytes);
 }
 
 template <class Math, bool kPrefetch, class Right = PanelCursor<Math>,

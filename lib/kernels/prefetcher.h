@@ -98,8 +98,11 @@ class Lookahead {
   static Lookahead in_halves(Index bytes_per_turn, Index panel_bytes) {
     return {0, panel_bytes / 2, bytes_per_turn / 2, false};
   }
-  // Faster still, but it overflows L1: a different quarter of each of the next four panels.
   static Lookahead in_quarters(Index bytes_per_turn, Index panel_bytes) {
+    return {0, panel_bytes / 4, ceil_div(bytes_per_turn, 4), true};
+  }
+  // Faster still, but it overflows L1: a different quarter of each of the next four panels.
+  static Lookahead in_four_panels(Index bytes_per_turn, Index panel_bytes) {
     return {3 * panel_bytes / 4, 3 * panel_bytes / 4, ceil_div(bytes_per_turn, 4), true};
   }
 
@@ -112,6 +115,9 @@ class Lookahead {
     if (four_streams_) {
       prefetch(at_ + 2 * gap_);
       prefetch(at_ + 3 * gap_);
+      if (HWY_MAX_BYTES >= kCacheLine && pace_ > kCacheLine) {
+        for (Index i = 0; i < 4; ++i) prefetch(at_ + i * gap_ + kCacheLine);
+      }
     }
     at_ = opaque(at_ + pace_);
   }
