@@ -31,9 +31,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   attnkit_add_kernels(attnkit neon_bf16 HWY_NEON_BF16)
   attnkit_add_kernels(attnkit neon HWY_NEON_WITHOUT_AES)
 else()
-  attnkit_add_kernels(attnkit amx HWY_AVX3_ZEN4
+  # These two take their f32 kernels from avx512, and compile only what they add to it.
+  if(ATTNKIT_TARGETS MATCHES "amx|avx512")
+    list(APPEND ATTNKIT_TARGETS avx512)
+  endif()
+  attnkit_add_kernels(attnkit amx HWY_AVX3_ZEN4 ATTNKIT_BASE=avx512_kernels
     ATTNKIT_TILE_UNIT=AmxUnit ATTNKIT_TILE_UNIT_HEADER="kernels/amx_unit.h")
-  attnkit_add_kernels(attnkit avx512_bf16 HWY_AVX3_ZEN4)
+  attnkit_add_kernels(attnkit avx512_bf16 HWY_AVX3_ZEN4 ATTNKIT_BASE=avx512_kernels)
   attnkit_add_kernels(attnkit avx512 HWY_AVX3)
   attnkit_add_kernels(attnkit avx2 HWY_AVX2)
   attnkit_add_kernels(attnkit sse2 HWY_SSE2)

@@ -32,11 +32,6 @@ constexpr Index kBf16Unit = 2;
 #endif
 constexpr Format kBf16Right = Paired<Bf16Encoder<kBf16Unit> >::kRight;
 
-template <class Math>
-constexpr Arithmetic f32_by(const Format& right) {
-  return {.left = kF32Left, .right = right, .multiply = multiply<Math>};
-}
-
 // The bf16 and fast arithmetics, where the target has instructions that make them pay.
 void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
   [[maybe_unused]] constexpr Format kBf16Left = {kBf16Unit, kBf16Unit / 2,
@@ -57,7 +52,24 @@ void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
 #endif
 }
 
-KernelSet make_kernel_set() {
+#ifdef ATTNKIT_BASE
+
+KernelSet f32_kernel_set() {
+  KernelSet set = *ATTNKIT_BASE();
+  set.f32_by_bf16.right = kBf16Right;  // in this target's units
+  set.store = store;                   // these round to bf16 in one instruction
+  set.store_panel = store_panel;
+  return set;
+}
+
+#else
+
+template <class Math>
+constexpr Arithmetic f32_by(const Format& right) {
+  return {.left = kF32Left, .right = right, .multiply = multiply<Math>};
+}
+
+KernelSet f32_kernel_set() {
   KernelSet set = {
       .lanes = lanes(),
       .panel_width = panel_width(),
@@ -86,6 +98,13 @@ KernelSet make_kernel_set() {
       .store_panel = store_panel,
   };
   if (HWY_TARGET == HWY_SSE2) set.f32_by_f16 = set.f32;  // no f16 instruction: widen once instead
+  return set;
+}
+
+#endif
+
+KernelSet make_kernel_set() {
+  KernelSet set = f32_kernel_set();
   add_narrow_arithmetic(set);
   return set;
 }
