@@ -8,10 +8,10 @@
 
 #include "kernels/tile_math.h"
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
-
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 
 using Pairs = hn::Repartition<double, Floats>;
 
@@ -104,12 +104,16 @@ inline float pack_row_pairs(const Rows& source, Depth depth, float /*factor*/,
 using F32TileMath = RowPairsMath;
 constexpr Format kF32TileLeft = {.pack = pack_row_pairs, .unit_rows = 2};
 
+}  // namespace attnkit::ATTNKIT_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
 #else
+
+namespace attnkit::ATTNKIT_NAMESPACE {
 
 using F32TileMath = F32Math;
 constexpr Format kF32TileLeft = kF32Left;
 
-#endif
-
 }  // namespace attnkit::ATTNKIT_NAMESPACE
-HWY_AFTER_NAMESPACE();
+
+#endif
