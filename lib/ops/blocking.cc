@@ -39,8 +39,13 @@ Index even_size(Index total, Index blocks, Index unit) {
   return round_up(ceil_div(total, blocks), unit);
 }
 
+bool comes_from_memory(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 20; }
+
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
   if (shape.f32_stride == 0) return Packing::beforehand;
+  // A tall tile that waits for memory while it packs holds up too much of a short product.
+  const bool few_tall_tiles = machine.tile_rows > 6 && shape.m <= 3 * machine.tile_rows;
+  if (few_tall_tiles && comes_from_memory(shape)) return Packing::beforehand;
   // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
   const bool close = shape.f32_stride < 4096 && product_of(shape.n, shape.k) <= 1 << 18;
   return close && shape.m <= 6 * machine.tile_rows ? Packing::never : Packing::in_first_tile;
@@ -100,8 +105,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       product_of(shape.batch, shape.n) *
       (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
   const int workers = workers_for(work, machine.threads);
-  GemmPlan plan{.from_memory = product_of(shape.n, shape.k) > 1 << 20,
-                .packing = packing_for(shape, machine)};
+  GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   if (plan.thin) {
     plan.depth_block =

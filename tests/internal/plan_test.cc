@@ -141,6 +141,19 @@ TEST_CASE("plan: a few rows on a large operand share its depth, if that comes ou
   CHECK_FALSE(plan_gemm({1, 4, 4200, 1500, RightLayout::across}, machine).shares_depth);
 }
 
+TEST_CASE("plan: a few tall tiles get an operand from memory packed for them") {
+  const auto packing = [](Index rows, Index side, const Machine& machine) {
+    return plan_gemm({1, rows, side, side, RightLayout::across, false, 4 * side}, machine).packing;
+  };
+  const auto& [short_tiles, tall_tiles] = kMachines;
+  for (const Index rows : {17, 36}) {
+    CHECK(packing(rows, 4096, tall_tiles) == Packing::beforehand);
+    CHECK(packing(rows, 4096, short_tiles) == Packing::in_first_tile);
+    CHECK(packing(rows, 768, tall_tiles) == Packing::in_first_tile);
+  }
+  CHECK(packing(37, 4096, tall_tiles) == Packing::in_first_tile);
+}
+
 TEST_CASE("plan: softmax has a task for every worker, even on one row") {
   for (const ShapeRow& row : read_shape_table("softmax")) {
     CAPTURE(row.text("name"));
