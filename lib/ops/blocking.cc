@@ -41,11 +41,15 @@ Index even_size(Index total, Index blocks, Index unit) {
 
 bool comes_from_memory(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 20; }
 
+// Whether tiles would have too little arithmetic to hide the wait for an f32 operand.
+bool waits_for_memory(const GemmShape& shape) {
+  return shape.f32_stride > 0 && comes_from_memory(shape) && shape.m <= 36;
+}
+
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
   if (shape.f32_stride == 0) return Packing::beforehand;
-  // A tall tile that waits for memory while it packs holds up too much of a short product.
-  const bool few_tall_tiles = machine.tile_rows > 6 && shape.m <= 3 * machine.tile_rows;
-  if (few_tall_tiles && comes_from_memory(shape)) return Packing::beforehand;
+  // A tall tile that waits while it packs holds up too much of a short product.
+  if (waits_for_memory(shape) && machine.tile_rows > 6) return Packing::beforehand;
   // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
   const bool close = shape.f32_stride < 4096 && product_of(shape.n, shape.k) <= 1 << 18;
   return close && shape.m <= 6 * machine.tile_rows ? Packing::never : Packing::in_first_tile;
@@ -54,8 +58,9 @@ Packing packing_for(const GemmShape& shape, const Machine& machine) {
 // Up to here, tiles would not repay their way of reading the right operand.
 Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (shape.right == RightLayout::across) {
-    if (shape.in_bf16 || plan.from_memory) return 16;
-    if (plan.packing == Packing::beforehand) return kMostThinRows;
+    if (plan.packing == Packing::beforehand) {
+      return shape.in_bf16 || plan.from_memory ? 16 : kMostThinRows;
+    }
     return plan.packing == Packing::never ? machine.tile_rows + 1
                                           : least_packing_rows(machine.tile_rows) - 1;
   }
@@ -63,6 +68,17 @@ Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine
   // Short dot products spend their time on summing lanes.
   return shape.in_bf16 ? kThinRowsOnePass
                        : std::clamp(shape.k / 16, kThinRowsOnePass, kMostThinRows);
+}
+
+Index depth_block_for(const GemmShape& shape, const GemmPlan& plan) {
+  if (plan.thin) {
+    return shape.right == RightLayout::along ? kMostDotParts * thin_dot_depth(shape.m)
+                                             : kThinMixDepth;
+  }
+  if (!waits_for_memory(shape) || plan.packing != Packing::in_first_tile) return kDepthBlock;
+  // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
+  // Adding up the blocks is a run of additions too, so a great depth needs longer ones.
+  return std::clamp<Index>(even_size(shape.k, kDepthBlock, kDepthUnit), 64, kDepthBlock);
 }
 
 // Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
@@ -107,10 +123,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const int workers = workers_for(work, machine.threads);
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
-  if (plan.thin) {
-    plan.depth_block =
-        shape.right == RightLayout::along ? kMostDotParts * thin_dot_depth(shape.m) : kThinMixDepth;
-  }
+  plan.depth_block = depth_block_for(shape, plan);
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a

@@ -63,7 +63,7 @@ struct GemmPlan {
   Index rows = 0;  // of one task
   Index columns = 0;
   Index slice_rows = 0;       // of those rows, as many as stay in L2
-  Index depth_block = 0;      // of a thin product; tiles take kDepthBlock
+  Index depth_block = 0;      // for tiles, at most kDepthBlock; with packed weights, just that
   bool shares_depth = false;  // each block of depth of each task is handed out by itself
   Index row_blocks = 0;
   Index column_blocks = 0;

@@ -14,7 +14,7 @@ RightPanels::Storage::Storage(Arena& arena, Index depth, Index width)
 Range RightPanels::move_to(Index block, Index column) {
   const Range columns = source_.columns;
   const Index size = group_size();
-  const Range depth = piece(block, kDepthBlock, source_.depth);
+  const Range depth = piece(block, source_.depth_block, source_.depth);
   group_ = intersection({column, column + size}, columns);
   // Tiles read whole panels, so a last partial one is a group of its own, and is packed here.
   const bool left_to_tiles = source_.packing != Packing::beforehand && group_.size() >= width_;
@@ -23,7 +23,7 @@ Range RightPanels::move_to(Index block, Index column) {
   const bool wraps = group_.end == columns.end;
   const Index next_column = wraps ? columns.begin : group_.end;
   const Index next_block = wraps ? block + 1 : block;
-  const Range next_depth = piece(next_block, kDepthBlock, source_.depth);
+  const Range next_depth = piece(next_block, source_.depth_block, source_.depth);
 
   if (const PackedWeights* packed = source_.packed) {
     panels_ = packed->panel(block, column);

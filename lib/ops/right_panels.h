@@ -24,6 +24,7 @@ class RightPanels {
     View matrix;
     Range columns;
     Index depth;
+    Index depth_block;
     bool from_memory;
     Index passes;  // over each group of panels
     Packing packing;

@@ -10,8 +10,8 @@ namespace {
 
 struct TiledScratch {
   TiledScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
-      : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), kDepthBlock), width) {
-    const Index depth = std::min(job.depth(), kDepthBlock);
+      : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), plan.depth_block), width) {
+    const Index depth = std::min(job.depth(), plan.depth_block);
     // Any slice of the rows must be readable up to a multiple of 32.
     left = take_matrix(arena, plan.rows + 32, round_up(depth, kDepthUnit), width);
     sums = take_matrix(arena, plan.rows, plan.columns, width);
@@ -38,16 +38,16 @@ class TiledLoop {
         width_(task.kernels.panel_width),
         direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
-        panels_({job_.packed, task.right, task.columns, job_.depth(), plan.from_memory, slices_,
-                 packing()},
+        panels_({job_.packed, task.right, task.columns, job_.depth(), plan.depth_block,
+                 plan.from_memory, slices_, packing()},
                 arithmetic.right, width_, scratch.right) {}
 
   void run() {
     const ArithmeticScope scope(arithmetic_);
     const Range columns = task_.columns;
     const Range rest = {direct_.end, columns.end};
-    for (Index block = 0; block < ceil_div(job_.depth(), kDepthBlock); ++block) {
-      const Range depth = piece(block, kDepthBlock, job_.depth());
+    for (Index block = 0; block < ceil_div(job_.depth(), plan_.depth_block); ++block) {
+      const Range depth = piece(block, plan_.depth_block, job_.depth());
       const Matrix left = left_block(depth);
       for (Index column = columns.begin; column < columns.end;) {
         const Range group = panels_.move_to(block, column);

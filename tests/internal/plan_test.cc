@@ -154,6 +154,18 @@ TEST_CASE("plan: a few tall tiles get an operand from memory packed for them") {
   CHECK(packing(37, 4096, tall_tiles) == Packing::in_first_tile);
 }
 
+TEST_CASE("plan: short blocks of depth are never too many to add up accurately") {
+  const auto block = [](Index depth) {
+    return plan_gemm({1, 24, 512, depth, RightLayout::across, false, 2048}, kMachines[0])
+        .depth_block;
+  };
+  CHECK(block(4096) < kDepthBlock);
+  for (const Index depth : {4096, 16'384, 16'385, 40'000, 65'536}) {
+    CHECK(ceil_div(depth, block(depth)) <= kDepthBlock);
+  }
+  CHECK(block(1'000'000) == kDepthBlock);
+}
+
 TEST_CASE("plan: softmax has a task for every worker, even on one row") {
   for (const ShapeRow& row : read_shape_table("softmax")) {
     CAPTURE(row.text("name"));

@@ -156,7 +156,7 @@ TEST_CASE("gemm: few rows on an operand too deep for one block and too large for
   constexpr Index kDepth = 8203;
   const Index n = 10 + rounds(120);
   for (const Tensor& b : {random.normals({kDepth, n}), random.normals({n, kDepth}).swapped()}) {
-    for (const Index m : {1, 3, 4, 5, 7, 16, 17, 32, 33}) {
+    for (const Index m : {1, 3, 4, 5, 7, 11, 12, 16, 17, 32, 33, 37}) {
       if (m < 10 + rounds(30)) check_gemm(random.normals({m, kDepth}), b, Tensor({m, n}));
     }
   }
@@ -201,6 +201,15 @@ TEST_CASE("gemm: an f32 operand that the tiles read where it lies, or pack as th
       }
     }
   }
+}
+
+TEST_CASE("gemm: a few tiles of rows on an f32 operand from memory") {
+  Random random(7);
+  constexpr Index kColumns = 1061;
+  constexpr Index kDepth = 991;
+  const Tensor b = random.normals({kDepth, kColumns});
+  const Tensor bias = random.normals({kColumns});
+  check_gemm(random.normals({17, kDepth}), b, Tensor({17, kColumns}), {.bias = bias});
 }
 
 TEST_CASE("gemm: random shapes, layouts, types and options") {
