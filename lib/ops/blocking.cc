@@ -124,6 +124,9 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   plan.depth_block = depth_block_for(shape, plan);
+  // Along its rows the hardware prefetches a part, and with many left rows that is enough.
+  plan.prefetches = plan.from_memory && (shape.right == RightLayout::across ||
+                                         (shape.right == RightLayout::along && shape.m <= 256));
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a

@@ -9,7 +9,7 @@ namespace attnkit {
 RightPanels::Storage::Storage(Arena& arena, Index depth, Index width)
     : panels(arena.take<float>(round_up(depth, kDepthUnit) * packed_columns(true, width))),
       work(arena.take<float>(Format::work_size(depth, width))),
-      upcoming_rows(arena.take<const std::byte*>(depth)) {}
+      upcoming_rows(arena.take<const std::byte*>(std::max(depth, packed_columns(true, width)))) {}
 
 Range RightPanels::move_to(Index block, Index column) {
   const Range columns = source_.columns;
@@ -89,9 +89,8 @@ void RightPanels::pack(Range depth) const {
   }
 }
 
-// Along its rows, the hardware's own prefetching is enough.
 Upcoming RightPanels::upcoming(Range columns, Range depth) const {
-  if (!source_.from_memory || !column_major(source_.matrix) || depth.empty()) return {};
+  if (!source_.prefetches || depth.empty()) return {};
   return pack_source(source_.matrix, columns, depth).rows.upcoming(storage_.upcoming_rows);
 }
 

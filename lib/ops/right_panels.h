@@ -26,6 +26,7 @@ class RightPanels {
     Index depth;
     Index depth_block;
     bool from_memory;
+    bool prefetches;
     Index passes;  // over each group of panels
     Packing packing;
   };

@@ -39,7 +39,7 @@ class TiledLoop {
         direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
         panels_({job_.packed, task.right, task.columns, job_.depth(), plan.depth_block,
-                 plan.from_memory, slices_, packing()},
+                 plan.from_memory, plan.prefetches, slices_, packing()},
                 arithmetic.right, width_, scratch.right) {}
 
   void run() {

@@ -212,6 +212,15 @@ TEST_CASE("gemm: a few tiles of rows on an f32 operand from memory") {
   check_gemm(random.normals({17, kDepth}), b, Tensor({17, kColumns}), {.bias = bias});
 }
 
+TEST_CASE("gemm: a shallow operand from memory, with more rows to prefetch than it has depth") {
+  Random random(8);
+  constexpr Index kColumns = 33'000;
+  constexpr Index kDepth = 32;
+  const Index m = 33 + rounds(200);
+  const Tensor a = random.normals({m, kDepth}, DType::f16);  // is widened into the same scratch
+  check_gemm(a, random.normals({kColumns, kDepth}).swapped(), Tensor({m, kColumns}));
+}
+
 TEST_CASE("gemm: random shapes, layouts, types and options") {
   for_each_seed(300, [](Random& random) {
     const Index m = random.size(random.pick({9, 100}));
