@@ -12,9 +12,13 @@ if(ATTNKIT_ONEDNN)
 endif()
 
 # The cases spend their time in the library and in support/, so optimising them only slows the build.
-file(GLOB cases unit/*.cc)
-set_source_files_properties(${cases} support/main.cc PROPERTIES COMPILE_OPTIONS -O0)
-target_compile_options(attnkit_tests PRIVATE -O1)
+target_compile_options(attnkit_tests PRIVATE -O0)
+target_precompile_headers(attnkit_tests PRIVATE <attnkit/attnkit.h> <algorithm> <cmath>)
+file(GLOB optimised support/*.cc internal/*.cc)
+list(FILTER optimised EXCLUDE REGEX "/main\\.cc$")
+set_source_files_properties(${optimised} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+# doctest names a case after its line, so two files of cases cannot be joined.
+set_target_properties(attnkit_tests PROPERTIES UNITY_BUILD OFF)
 
 add_subdirectory(internal)
 

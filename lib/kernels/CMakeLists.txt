@@ -17,6 +17,8 @@ function(attnkit_add_kernels owner name highway_target)
   endif()
   add_library(attnkit_kernels_${name} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel_set.cc)
   target_link_libraries(attnkit_kernels_${name} PRIVATE attnkit_internal)
+  # Some warnings are given only for the file that the compiler was called on.
+  set_target_properties(attnkit_kernels_${name} PROPERTIES UNITY_BUILD OFF)
   target_compile_definitions(attnkit_kernels_${name} PRIVATE ATTNKIT_HWY_TARGET=${highway_target}
     ATTNKIT_NAMESPACE=target_${name} ATTNKIT_ENTRY=${name}_kernels ${ARGN})
   # Fusing only where the source says so keeps a result's bits the same on every code path.

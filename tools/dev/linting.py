@@ -28,6 +28,7 @@ def compile_commands() -> Path:
     parts = ("ONEDNN", "CLI", "TESTS", "BENCH", "PYTHON")
     options: dict[str, str | Path] = {
         "CMAKE_CXX_COMPILER": CLANG.tool("clang++"),
+        "CMAKE_DISABLE_PRECOMPILE_HEADERS": "ON",  # nothing is built in this tree
         "Python_EXECUTABLE": PYTHON.tool("python"),
         **{f"ATTNKIT_{part}": "ON" for part in parts},
     }

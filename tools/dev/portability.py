@@ -30,6 +30,9 @@ ARM_CPUS = (
 EMULATED_EFFORT = 5
 # Only one, since each takes a minute to compile with a sanitizer.
 SANITIZED_TARGET = "neon" if platform.machine() == "aarch64" else "avx2"
+# Parsing the standard headers is most of a small file's time. The g++ 12 tree and clang-tidy still
+# take each file alone, so a missing include is found.
+UNITY: dict[str, str | Path] = {"CMAKE_UNITY_BUILD": "ON", "CMAKE_UNITY_BUILD_BATCH_SIZE": "24"}
 
 
 def system_tool(name: str, package: str) -> str:
@@ -75,7 +78,7 @@ def build_sanitized(name: str, sanitizers: str) -> Path:
         "ATTNKIT_TARGETS": SANITIZED_TARGET,
         "ATTNKIT_TESTS": "ON",
     }
-    return build(name, options, ["attnkit_tests"])
+    return build(name, options | UNITY, ["attnkit_tests"])
 
 
 def build_with_gcc12() -> Path:
@@ -91,7 +94,7 @@ def gcc12() -> None:
 
 def clang() -> None:
     """the library builds without warnings on Clang"""
-    build("clang", {"CMAKE_CXX_COMPILER": CLANG.tool("clang++")}, ["attnkit"])
+    build("clang", {"CMAKE_CXX_COMPILER": CLANG.tool("clang++"), **UNITY}, ["attnkit"])
 
 
 def asan() -> None:
@@ -137,7 +140,7 @@ def arm() -> None:
         "CMAKE_EXE_LINKER_FLAGS": "-static",
         "ATTNKIT_TESTS": "ON",
     }
-    tree = build("arm", options, ["attnkit_tests"])
+    tree = build("arm", options | UNITY, ["attnkit_tests"])
     with ThreadPoolExecutor(CPUS) as pool:
         list(pool.map(lambda pair: run_emulated(tree, "aarch64", *pair), ARM_CPUS))
 
