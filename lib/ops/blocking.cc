@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 namespace attnkit {
 namespace {
@@ -58,9 +59,8 @@ Packing packing_for(const GemmShape& shape, const Machine& machine) {
 // Up to here, tiles would not repay their way of reading the right operand.
 Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (shape.right == RightLayout::across) {
-    if (plan.packing == Packing::beforehand) {
-      return shape.in_bf16 || plan.from_memory ? 16 : kMostThinRows;
-    }
+    if (shape.in_bf16 || plan.from_memory) return 16;
+    if (plan.packing == Packing::beforehand) return kMostThinRows;
     return plan.packing == Packing::never ? machine.tile_rows + 1
                                           : least_packing_rows(machine.tile_rows) - 1;
   }
@@ -72,13 +72,34 @@ Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine
 
 Index depth_block_for(const GemmShape& shape, const GemmPlan& plan) {
   if (plan.thin) {
-    return shape.right == RightLayout::along ? kMostDotParts * thin_dot_depth(shape.m)
-                                             : kThinMixDepth;
+    if (shape.right == RightLayout::along) return kMostDotParts * thin_dot_depth(shape.m);
+    if (shape.k <= kThinMixDepth) return kThinMixDepth;
+    // Equal blocks, because threads may take one each.
+    return even_size(shape.k, ceil_div(shape.k, kThinMixDepth), kDepthUnit);
   }
-  if (!waits_for_memory(shape) || plan.packing != Packing::in_first_tile) return kDepthBlock;
+  if (!plan.from_memory || plan.packing != Packing::in_first_tile || shape.m > 64) {
+    return kDepthBlock;
+  }
   // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
   // Adding up the blocks is a run of additions too, so a great depth needs longer ones.
-  return std::clamp<Index>(even_size(shape.k, kDepthBlock, kDepthUnit), 64, kDepthBlock);
+  return std::clamp<Index>(even_size(shape.k, kDepthBlock, kDepthUnit),
+                           waits_for_memory(shape) ? 64 : 128, kDepthBlock);
+}
+
+// Whether a thin product reads its right operand as a few streams, a row of each at a time.
+bool mixes_streams(const GemmShape& shape, const GemmPlan& plan) {
+  return plan.thin && plan.from_memory && shape.right == RightLayout::across;
+}
+
+bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  if (mixes_streams(shape, plan)) {
+    // The hardware keeps up with few rows, or with an operand in the last level of cache.
+    return shape.m >= 8 &&
+           product_of(4, shape.n, shape.k) > static_cast<double>(machine.caches.last_level);
+  }
+  // Along its rows the hardware prefetches a part, and with many left rows that is enough.
+  return plan.from_memory && (shape.right == RightLayout::across ||
+                              (shape.right == RightLayout::along && shape.m <= 256));
 }
 
 // Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
@@ -124,22 +145,21 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   plan.depth_block = depth_block_for(shape, plan);
-  // Along its rows the hardware prefetches a part, and with many left rows that is enough.
-  plan.prefetches = plan.from_memory && (shape.right == RightLayout::across ||
-                                         (shape.right == RightLayout::along && shape.m <= 256));
+  plan.prefetches = should_prefetch(shape, plan, machine);
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a
   // slice of them that stays.
   const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
   const Index most_rows = shape.right == RightLayout::packed ? l2_rows : kMostUnpackedRows;
-  const Index most_columns = std::max(kThinSums / shape.m, plan.thin ? 0 : kMostColumns);
+  // Streams are as long as a task is wide, so their sums get half of L2.
+  const Index sums = std::max(kThinSums, mixes_streams(shape, plan) ? machine.caches.l2 / 8 : 0);
+  const Index most_columns = std::max(sums / shape.m, plan.thin ? 0 : kMostColumns);
   const Index least_row_blocks = ceil_div(shape.m, most_rows);
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
   // Threads that share the depth rather than the columns read whole rows, as longer streams.
-  if (plan.thin && plan.from_memory && shape.right == RightLayout::across && shape.batch == 1 &&
-      workers > 1) {
+  if (mixes_streams(shape, plan) && shape.batch == 1 && workers > 1) {
     const Index blocks = ceil_div(shape.k, plan.depth_block);
     plan.shares_depth = blocks % workers == 0 || blocks >= 8 * Index{workers};
   }
@@ -153,15 +173,18 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
     plan.rows = ceil_div(shape.m, least_row_blocks + way);
     plan.row_blocks = ceil_div(shape.m, plan.rows);
     const Index strips = shape.batch * plan.row_blocks;
-    const Index column_blocks = round_up(strips * least_column_blocks, round) / strips;
-    plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
-    plan.column_blocks = ceil_div(shape.n, plan.columns);
-    plan.schedule = {strips * plan.column_blocks, workers};
-    const double time = product_of(ceil_div(plan.schedule.tasks, workers), plan.rows + kOperandCost,
-                                   plan.columns + kOperandCost);
-    if (time < best_time) {
-      best = plan;
-      best_time = time;
+    const Index within_rounds = round_up(strips * least_column_blocks, round) / strips;
+    const Index exact_rounds = round_up(least_column_blocks, round / std::gcd(strips, round));
+    for (const Index column_blocks : {within_rounds, exact_rounds}) {
+      plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
+      plan.column_blocks = ceil_div(shape.n, plan.columns);
+      plan.schedule = {strips * plan.column_blocks, workers};
+      const double time = product_of(ceil_div(plan.schedule.tasks, workers),
+                                     plan.rows + kOperandCost, plan.columns + kOperandCost);
+      if (time < best_time) {
+        best = plan;
+        best_time = time;
+      }
     }
   }
   const Index slices = ceil_div(best.rows, l2_rows);

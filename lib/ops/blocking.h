@@ -59,7 +59,7 @@ struct GemmPlan {
   Schedule schedule{};
   bool thin = false;         // few rows against an unpacked operand, which is read where it lies
   bool from_memory = false;  // an unpacked right operand is taken to be too big for the caches
-  bool prefetches = false;   // tiles fetch the part of it that is packed next
+  bool prefetches = false;   // tiles fetch the part of it that is packed or mixed next
   Packing packing = Packing::beforehand;
   Index rows = 0;  // of one task
   Index columns = 0;

@@ -90,6 +90,10 @@ void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const Th
     }
     product.right = interleave(right, kMixStreams, scratch.right_rows);
     product.group = kMixStreams;
+    if (plan.prefetches && right.count > kStreams) {
+      product.upcoming = {scratch.right_rows + kStreams, right.count - kStreams,
+                          right.length * size_of(right.type)};
+    }
   }
   task.kernels.mix_rows(product);
 }

@@ -141,6 +141,18 @@ TEST_CASE("plan: a few rows on a large operand share its depth, if that comes ou
   CHECK_FALSE(plan_gemm({1, 4, 4200, 1500, RightLayout::across}, machine).shares_depth);
 }
 
+TEST_CASE("plan: two threads get equal parts of a shared depth, and of an odd batch") {
+  Machine machine = kMachines[0];
+  machine.threads = 2;
+  CHECK(plan_gemm({1, 4, 3072, 768, RightLayout::across}, machine).depth_block == 384);
+  for (const Index batch : {3, 5}) {
+    for (const Index rows : {1, 18}) {
+      const GemmPlan plan = plan_gemm({batch, rows, 768, 3072, RightLayout::along}, machine);
+      CHECK(plan.schedule.tasks % 2 == 0);
+    }
+  }
+}
+
 TEST_CASE("plan: a few tall tiles get an operand from memory packed for them") {
   const auto packing = [](Index rows, Index side, const Machine& machine) {
     return plan_gemm({1, rows, side, side, RightLayout::across, false, 4 * side}, machine).packing;
