@@ -176,6 +176,14 @@ struct ScoreRows {
   bool keep_logs = false;  // write x - max rather than its exponential
 };
 
+// Rows of a softmax that have been turned into columns.
+struct ScoreColumns {
+  Matrix values;
+  Index length = 0;  // of a column
+  Index columns = 0;
+  float* sums = nullptr;  // if given, these get the sums of exp(x - max), and values get x - max
+};
+
 inline constexpr Index kSoftmaxWorkRows = 4;
 
 struct KernelSet {
@@ -207,6 +215,7 @@ struct KernelSet {
   // least one vector. `work` has kSoftmaxWorkRows rows.
   void (*softmax_rows)(const Rows& x, const MutableRows& out, const Matrix& work,
                        bool bypass_cache) = nullptr;
+  void (*softmax_columns)(const ScoreColumns&) = nullptr;  // in place, with those bits too
 
   void (*softcap)(float* scores, Index count, float cap) = nullptr;
   void (*build_bias)(const BiasRow&, Index keys, float* bias) = nullptr;

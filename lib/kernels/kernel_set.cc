@@ -18,6 +18,7 @@ const KernelSet* ATTNKIT_ENTRY() { return nullptr; }
 #include "kernels/amx.h"
 #include "kernels/multiply.h"
 #include "kernels/scores.h"
+#include "kernels/softmax_columns.h"
 #include "kernels/thin.h"
 #include "kernels/weigh.h"
 
@@ -86,6 +87,7 @@ KernelSet f32_kernel_set() {
       .weigh_panel_roughly = weigh_panel<true>,
       .weigh_rows = weigh_rows,
       .softmax_rows = softmax_rows,
+      .softmax_columns = softmax_columns,
       .softcap = softcap,
       .build_bias = build_bias,
       .add_bias = add_bias,

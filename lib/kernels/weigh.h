@@ -162,8 +162,38 @@ HWY_INLINE float row_max(const float* x, Index length, float least) {
 }
 
 template <class... Vectors>
-HWY_INLINE void put_in_a_row(float* to, Vectors... values) {
-  ((put(values, to), to += lanes()), ...);
+HWY_INLINE void put_spaced(float* to, Index gap, Vectors... values) {
+  ((put(values, to), to += gap), ...);
+}
+
+// Four vectors that lie `gap` apart. Returns the sum of their weights.
+template <bool kKeepLogs>
+HWY_INLINE V weigh_four(const float* x, V max, float* out, Index gap) {
+  V first = hn::Sub(load(x), max);
+  V second = hn::Sub(load(x + gap), max);
+  V third = hn::Sub(load(x + 2 * gap), max);
+  V fourth = hn::Sub(load(x + 3 * gap), max);
+  if constexpr (kKeepLogs) put_spaced(out, gap, first, second, third, fourth);
+  exponentiate(first, second, third, fourth);
+  if constexpr (!kKeepLogs) put_spaced(out, gap, first, second, third, fourth);
+  return hn::Add(hn::Add(first, second), hn::Add(third, fourth));
+}
+
+// Adds the upper half of the lanes to the lower until one is left. Highway's own sum leaves its
+// order open, and softmax_columns must follow it.
+template <class D>
+HWY_INLINE float fold_lanes(D d, hn::Vec<D> value) {
+  if constexpr (HWY_HAVE_SCALABLE) {
+    for (std::size_t half = hn::Lanes(d) / 2; half > 0; half /= 2) {
+      value = hn::Add(value, hn::SlideDownLanes(d, value, half));
+    }
+    return hn::GetLane(value);
+  } else if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::GetLane(value);
+  } else {
+    const hn::Half<D> half;
+    return fold_lanes(half, hn::Add(hn::LowerHalf(half, value), hn::UpperHalf(half, value)));
+  }
 }
 
 // Calls alongside(i) with each four vectors from i, for work that can hide behind the exponentials.
@@ -175,14 +205,7 @@ HWY_INLINE float weigh_row(const float* x, Index length, V max, float* out,
   Index i = 0;
   for (; i + 4 * n <= length; i += 4 * n) {
     alongside(i);
-    V first = hn::Sub(load(x + i), max);
-    V second = hn::Sub(load(x + i + n), max);
-    V third = hn::Sub(load(x + i + 2 * n), max);
-    V fourth = hn::Sub(load(x + i + 3 * n), max);
-    if constexpr (kKeepLogs) put_in_a_row(out + i, first, second, third, fourth);
-    exponentiate(first, second, third, fourth);
-    if constexpr (!kKeepLogs) put_in_a_row(out + i, first, second, third, fourth);
-    sum = hn::Add(sum, hn::Add(hn::Add(first, second), hn::Add(third, fourth)));
+    sum = hn::Add(sum, weigh_four<kKeepLogs>(x + i, max, out + i, n));
   }
   for (; i + n <= length; i += n) {
     sum = hn::Add(sum, weigh_vector<kKeepLogs>(load(x + i), max, out + i));
@@ -191,7 +214,7 @@ HWY_INLINE float weigh_row(const float* x, Index length, V max, float* out,
     const V tail = hn::LoadNOr(splat(-kInfinity), kFloats, x + i, length - i);
     sum = hn::Add(sum, weigh_vector<kKeepLogs>(tail, max, out + i));
   }
-  return hn::ReduceSum(kFloats, sum);
+  return fold_lanes(kFloats, sum);
 }
 
 // Each pass goes over all the rows, so that one row's reduction overlaps the next row's work.

@@ -204,11 +204,19 @@ SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
     plan.schedule = {matrices * rows * ceil_div(length, kSoftmaxChunk), workers};
     return plan;
   }
-  // Strided rows share cache lines with their neighbours, so a line's worth go together.
-  const Index in_l1 = std::clamp<Index>(machine.caches.l1 / 32 / length, 1, 16);
-  plan.group = std::min(rows, strided ? 16 : in_l1);
-  const Index tasks = workers > 1 ? 2 * kTasksPerWorker * workers : 1;
-  plan.rows = even_size(rows, ceil_div(tasks, matrices), plan.group);
+  const Index tasks = ceil_div(workers > 1 ? 2 * kTasksPerWorker * workers : 1, matrices);
+  // A lane for each row spares strided rows two transposes, and short ones their reductions.
+  plan.across_lanes = rows >= 8 && (strided ? length <= kSoftmaxChunk : length < 16);
+  if (plan.across_lanes) {
+    const Index in_l2 = std::clamp<Index>(machine.caches.l2 / 16 / length, 64, 2048);
+    plan.rows = even_size(rows, tasks, machine.panel_width);
+    plan.group = std::min(plan.rows, round_up(in_l2, machine.panel_width));
+  } else {
+    // Strided rows share cache lines with their neighbours, so a line's worth go together.
+    const Index in_l1 = std::clamp<Index>(machine.caches.l1 / 32 / length, 1, 16);
+    plan.group = std::min(rows, strided ? 16 : in_l1);
+    plan.rows = even_size(rows, tasks, plan.group);
+  }
   plan.schedule = {matrices * ceil_div(rows, plan.rows), workers};
   return plan;
 }

@@ -34,6 +34,9 @@ constexpr bool strides_alias(Index bytes) { return bytes % 2048 == 0; }
 Index scratch_stride(Index length, Index panel_width);
 Matrix take_matrix(Arena& arena, Index rows, Index length, Index panel_width);
 
+// One for scratch that is read down its columns: an odd number of cache lines.
+constexpr Index column_stride(Index length) { return round_up(length, 16) | 16; }
+
 // The threads worth waking for `work`, in floating-point operations or the time that as many take.
 int workers_for(double work, int threads);
 
@@ -92,9 +95,10 @@ inline constexpr Index kSoftmaxChunk = 4096;
 
 struct SoftmaxPlan {
   Schedule schedule{};
-  bool shares_rows = false;  // few long rows: a task is one chunk of one row
-  Index group = 1;           // rows that go through each pass together
-  Index rows = 1;            // of one task
+  bool shares_rows = false;   // few long rows: a task is one chunk of one row
+  bool across_lanes = false;  // each lane takes a row
+  Index group = 1;            // rows that go through each pass together
+  Index rows = 1;             // of one task
   bool bypass_cache = false;
 };
 

@@ -14,6 +14,13 @@
 namespace attnkit {
 namespace {
 
+// For a chunk whose maximum lies `drop` below the row's. A sum of 0 is a row of only -inf.
+float result_for(double drop, double sum, bool log) {
+  if (sum == 0) return 0;
+  if (log) return static_cast<float>(drop - std::log(sum));
+  return static_cast<float>((drop == 0 ? 1 : std::exp(drop)) / sum);
+}
+
 // A group of rows between the two passes.
 struct Weighed {
   Weighed(Arena& arena, Index rows, Index length, Index width)
@@ -62,7 +69,7 @@ class RowGroup {
   void combine_chunks() const {
     for (Index row = 0; row < rows_.size(); ++row) {
       if (weighed_.chunks == 1) {
-        weighed_.result[0][row] = result_for(0, weighed_.sum[0][row]);
+        weighed_.result[0][row] = result_for(0, weighed_.sum[0][row], log_);
         continue;
       }
       float max = kLowest;
@@ -72,7 +79,7 @@ class RowGroup {
         sum += weighed_.sum[i][row] * std::exp(double{weighed_.max[i][row]} - max);
       }
       for (Index i = 0; i < weighed_.chunks; ++i) {
-        weighed_.result[i][row] = result_for(double{weighed_.max[i][row]} - max, sum);
+        weighed_.result[i][row] = result_for(double{weighed_.max[i][row]} - max, sum, log_);
       }
     }
   }
@@ -93,13 +100,6 @@ class RowGroup {
   }
 
  private:
-  // For a chunk whose maximum lies `drop` below the row's. A sum of 0 is a row of only -inf.
-  float result_for(double drop, double sum) const {
-    if (sum == 0) return 0;
-    if (log_) return static_cast<float>(drop - std::log(sum));
-    return static_cast<float>((drop == 0 ? 1 : std::exp(drop)) / sum);
-  }
-
   const KernelSet& kernels_;
   const View& x_;
   const MutableView& out_;
@@ -178,6 +178,32 @@ void run_pipelined(const BackendSetup& setup, const SoftmaxProblem& problem,
   setup.executor.run(plan.schedule, 4 * kSoftmaxWorkRows * stride, Subnormals::flush, run_task);
 }
 
+// Each lane takes a row of its own.
+void run_across_lanes(const BackendSetup& setup, const SoftmaxProblem& problem,
+                      const SoftmaxPlan& plan) {
+  const KernelSet& kernels = setup.kernels;
+  const Range places = {0, problem.x.shape[-1]};
+  const Index stride = column_stride(plan.group);
+  const Index blocks = ceil_div(problem.x.shape[-2], plan.rows);
+  const auto run_task = [&](Index task, Arena arena) {
+    const Matrix values = {arena.take<float>((places.size() + 1) * stride), stride};
+    float* const sums = problem.log ? values[places.size()] : nullptr;
+    const SoftmaxProblem matrices = matrices_at(problem, task / blocks);
+    const Range rows = piece(task % blocks, plan.rows, problem.x.shape[-2]);
+    for (Index first = rows.begin; first < rows.end; first += plan.group) {
+      const Range group = intersection({first, first + plan.group}, rows);
+      load_block(kernels, matrices.x.transposed(), places, group, values);
+      kernels.softmax_columns({values, places.size(), group.size(), sums});
+      for (Index i = 0; problem.log && i < group.size(); ++i) {
+        sums[i] = result_for(0, sums[i], true);
+      }
+      kernels.store(values, {.column_offsets = sums},
+                    rows_of(matrices.out.transposed(), places, group));
+    }
+  };
+  setup.executor.run(plan.schedule, 4 * (places.size() + 1) * stride, Subnormals::flush, run_task);
+}
+
 void run_shared_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
                      const SoftmaxPlan& plan) {
   const Index width = setup.kernels.panel_width;
@@ -211,6 +237,7 @@ void run_softmax(const BackendSetup& setup, const SoftmaxProblem& problem) {
   const SoftmaxPlan plan =
       plan_softmax(leading_count(shape, shape.rank() - 2), shape[-2], shape[-1],
                    column_major(batch.x) || column_major(batch.out), machine_of(setup));
+  if (plan.across_lanes) return run_across_lanes(setup, batch, plan);
   const auto plain = [](const View& view) {
     return view.dtype == DType::f32 && view.strides[-1] == 1;
   };

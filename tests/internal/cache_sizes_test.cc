@@ -7,11 +7,11 @@ namespace {
 
 template <Index kL1>
 Context with_caches(Subject subject) {
-  subject.options.backend = {"highway", [](const BackendSetup& setup) {
-                               const CacheSizes caches = {kL1, 16 * kL1, 64 * kL1};
-                               return highway_backend().create(
-                                   {setup.kernels, setup.executor, caches});
-                             }};
+  subject.options.backend = {
+      "highway", [](const BackendSetup& setup) {
+        const CacheSizes caches = {kL1, 16 * kL1, 64 * kL1};
+        return highway_backend().create({setup.kernels, setup.executor, caches});
+      }};
   return subject.context();
 }
 

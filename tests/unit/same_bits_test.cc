@@ -221,7 +221,7 @@ TEST_CASE("same bits: the first few rows of Linear, however many there are") {
 
 TEST_CASE("same bits: rows of softmax, alone and among others") {
   Random random(4);
-  for (const Dims& shape : {Dims{64, 3}, Dims{64, 100}, Dims{20, 20'001}}) {
+  for (const Dims& shape : {Dims{64, 3}, {64, 13}, {64, 21}, {64, 100}, {20, 333}, {20, 20'001}}) {
     const Tensor by_row = random.normals(shape);
     const Tensor by_column = by_row.swapped().contiguous(DType::f32).swapped();
     for (const bool log : {false, true}) {

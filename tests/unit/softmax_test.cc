@@ -89,6 +89,24 @@ TEST_CASE("softmax: NaN spreads over its row and no further") {
   });
 }
 
+TEST_CASE("softmax: NaN and infinities in rows that lie across the lanes") {
+  Random random(2);
+  for (const Index length : {1, 2, 9, 70}) {
+    const Tensor x = random.normals({length, 37});
+    x.select(1, 3).fill(-kInf);
+    x.select(1, 8).slice(0, 0, 1).fill(-kInf);
+    x.select(1, 17).slice(0, length - 1, length).fill(kNaN);
+    x.select(1, 36).slice(0, 0, 1).fill(kInf);
+    for (const bool log : {false, true}) check_softmax(x, Tensor(x.shape), {.axis = 0, .log = log});
+  }
+}
+
+TEST_CASE("softmax: more rows across the lanes than are weighed together") {
+  Random random(3);
+  const Tensor x = random.normals({2, 40'003});
+  check_softmax(x, Tensor(x.shape), {.axis = 0});
+}
+
 TEST_CASE("softmax: sizes on either side of every vector and chunk edge") {
   Random random(1);
   for (const Index size : edge_sizes(16385)) {
