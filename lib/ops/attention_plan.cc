@@ -64,7 +64,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
   if (most_thin_rows_ == 0) return;
   most_heads_ =
       heads_per_task({schedule().tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
-                      thin_value_group(most_thin_rows_, problem.v.dtype)},
+                      thin_value_group(most_thin_rows_, problem.v_dim(), problem.v.dtype)},
                      workers_, machine);
   if (most_heads_ > 1) number_tasks();
 }
@@ -101,14 +101,16 @@ AttentionTask AttentionPlan::task(Index index) const {
   const Start* after =
       std::ranges::upper_bound(starts_, starts_ + problem_.batch() + 1, index, {}, &Start::task);
   const Index batch = after - starts_ - 1;
-  const SequenceBlocking blocking = head(batch, 0).blocking;
+  AttentionTask task = head(batch, 0);
+  const SequenceBlocking& blocking = task.blocking;
   const Index together = heads_together(blocking);
   const Index head_blocks = ceil_div(problem_.kv_heads(), together);
   const Index row_blocks = (after->task - starts_[batch].task) / (blocking.splits * head_blocks);
   index -= starts_[batch].task;
   // The heads of one split are neighbours, as their keys often are in memory.
   const Range heads = piece(index / row_blocks % head_blocks, together, problem_.kv_heads());
-  AttentionTask task = head(batch, heads.begin);
+  task.kv_head = heads.begin;
+  task.first_partial += heads.begin * blocking.splits * task.rows.end;
   task.kv_heads = heads.size();
 
   // Later rows go first: under a causal mask they have the most keys, so short tasks come last.

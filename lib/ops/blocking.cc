@@ -246,9 +246,11 @@ SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, I
     blocking.key_block = all_keys >= kSplitTasks * 1024 ? 1024 : all_keys >= 4096 ? 512 : 256;
   }
 
-  // A split stays much larger than the partial result that it leaves behind.
+  // A split stays much larger than the partial result that it leaves behind, and than its set-up.
+  const Index least_keys =
+      std::max<Index>(256, 32768 / std::max<Index>(shape.dim + shape.v_dim, 32));
   blocking.split_keys =
-      round_up(std::max({Index{256}, 16 * rows, all_keys / kSplitTasks}), blocking.key_block);
+      round_up(std::max({least_keys, 16 * rows, all_keys / kSplitTasks}), blocking.key_block);
   if (shape.keys.size() > blocking.split_keys) {
     blocking.first_split = shape.keys.begin / blocking.split_keys;
     blocking.splits = ceil_div(shape.keys.end, blocking.split_keys) - blocking.first_split;

@@ -143,9 +143,9 @@ constexpr bool prefetches_rows(Index length) { return length < 256; }
 
 // The values that thin panels take together: few where memory sets the speed, so that it is read
 // nearly in order. `type` is the caller's, so that a widened copy is summed in the same order.
-constexpr Index thin_value_group(Index rows, DType type) {
+constexpr Index thin_value_group(Index rows, Index v_dim, DType type) {
   constexpr Index kMemoryBoundRows = 2;  // in any type
-  if (rows <= kMemoryBoundRows) return 8;
+  if (rows <= kMemoryBoundRows) return v_dim <= 16 ? 32 : v_dim <= 48 ? 16 : 8;
   return rows <= kThinRowsOnePass && type == DType::f32 ? 16 : 32;
 }
 

@@ -122,7 +122,7 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
   };
   ThinBlock block = {{.right = ordered(keys_, problem.k, thin_order_), .group = kDotGroup},
                      {.right = ordered(values_, problem.v, thin_order_ + count),
-                      .group = thin_value_group(rows, problem.v.dtype)}};
+                      .group = thin_value_group(rows, problem.v_dim(), problem.v.dtype)}};
   const Index bytes =
       std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
   // One f32 row along one head does little but load, and the hardware follows that by itself.
