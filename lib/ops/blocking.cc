@@ -40,11 +40,16 @@ Index even_size(Index total, Index blocks, Index unit) {
   return round_up(ceil_div(total, blocks), unit);
 }
 
-bool comes_from_memory(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 20; }
+// Whether one right operand is too big for the caches. Only this may choose the order of a sum.
+bool is_large(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 20; }
+
+bool comes_from_memory(const GemmShape& shape) {
+  return is_large(shape) || product_of(shape.batch, shape.n, shape.k) > 1 << 21;
+}
 
 // Whether tiles would have too little arithmetic to hide the wait for an f32 operand.
 bool waits_for_memory(const GemmShape& shape) {
-  return shape.f32_stride > 0 && comes_from_memory(shape) && shape.m <= 36;
+  return shape.f32_stride > 0 && is_large(shape) && shape.m <= 36;
 }
 
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
@@ -59,13 +64,13 @@ Packing packing_for(const GemmShape& shape, const Machine& machine) {
 // Up to here, tiles would not repay their way of reading the right operand.
 Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (shape.right == RightLayout::across) {
-    if (shape.in_bf16 || plan.from_memory) return 16;
+    if (shape.in_bf16 || is_large(shape)) return 16;
     if (plan.packing == Packing::beforehand) return kMostThinRows;
     return plan.packing == Packing::never ? machine.tile_rows + 1
                                           : least_packing_rows(machine.tile_rows) - 1;
   }
-  if (shape.right != RightLayout::along) return 0;
   // Short dot products spend their time on summing lanes.
+  if (shape.right != RightLayout::along || shape.k <= 16) return 0;
   return shape.in_bf16 ? kThinRowsOnePass
                        : std::clamp(shape.k / 16, kThinRowsOnePass, kMostThinRows);
 }
@@ -77,7 +82,7 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan) {
     // Equal blocks, because threads may take one each.
     return even_size(shape.k, ceil_div(shape.k, kThinMixDepth), kDepthUnit);
   }
-  if (!plan.from_memory || plan.packing != Packing::in_first_tile || shape.m > 64) {
+  if (!is_large(shape) || plan.packing != Packing::in_first_tile || shape.m > 64) {
     return kDepthBlock;
   }
   // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
@@ -86,13 +91,19 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan) {
                            waits_for_memory(shape) ? 64 : 128, kDepthBlock);
 }
 
-// Whether a thin product reads its right operand as a few streams, a row of each at a time.
-bool mixes_streams(const GemmShape& shape, const GemmPlan& plan) {
+bool should_interleave(const GemmShape& shape) {
+  if (shape.right == RightLayout::along) return comes_from_memory(shape);
+  // Mixing sums in the order that it reads, so the batch has no say. Streams cost little if the
+  // operand turns out to be cached, and short rows are one long stream already.
+  return shape.n > 64 && product_of(shape.n, shape.k) > 1 << 15;
+}
+
+bool mixes_from_memory(const GemmShape& shape, const GemmPlan& plan) {
   return plan.thin && plan.from_memory && shape.right == RightLayout::across;
 }
 
 bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  if (mixes_streams(shape, plan)) {
+  if (mixes_from_memory(shape, plan)) {
     // The hardware keeps up with few rows, or with an operand in the last level of cache.
     return shape.m >= 8 &&
            product_of(4, shape.n, shape.k) > static_cast<double>(machine.caches.last_level);
@@ -145,6 +156,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   plan.depth_block = depth_block_for(shape, plan);
+  plan.interleaves = plan.thin && should_interleave(shape);
   plan.prefetches = should_prefetch(shape, plan, machine);
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
@@ -152,14 +164,15 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   // slice of them that stays.
   const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
   const Index most_rows = shape.right == RightLayout::packed ? l2_rows : kMostUnpackedRows;
-  // Streams are as long as a task is wide, so their sums get half of L2.
-  const Index sums = std::max(kThinSums, mixes_streams(shape, plan) ? machine.caches.l2 / 8 : 0);
+  // A wider task reads longer streams, so those sums get half of L2.
+  const Index sums =
+      std::max(kThinSums, mixes_from_memory(shape, plan) ? machine.caches.l2 / 8 : 0);
   const Index most_columns = std::max(sums / shape.m, plan.thin ? 0 : kMostColumns);
   const Index least_row_blocks = ceil_div(shape.m, most_rows);
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
   // Threads that share the depth rather than the columns read whole rows, as longer streams.
-  if (mixes_streams(shape, plan) && shape.batch == 1 && workers > 1) {
+  if (mixes_from_memory(shape, plan) && shape.batch == 1 && workers > 1) {
     const Index blocks = ceil_div(shape.k, plan.depth_block);
     plan.shares_depth = blocks % workers == 0 || blocks >= 8 * Index{workers};
   }

@@ -5,6 +5,8 @@
 // keeps a result's bits the same.
 #pragma once
 
+#include <algorithm>
+
 #include "core/backend.h"
 #include "core/buffer.h"
 #include "core/executor.h"
@@ -61,8 +63,9 @@ constexpr Index least_packing_rows(Index tile_rows) { return 2 * tile_rows; }
 struct GemmPlan {
   Schedule schedule{};
   bool thin = false;         // few rows against an unpacked operand, which is read where it lies
-  bool from_memory = false;  // an unpacked right operand is taken to be too big for the caches
-  bool prefetches = false;   // tiles fetch the part of it that is packed or mixed next
+  bool from_memory = false;  // the unpacked right operands are taken to be too big for the caches
+  bool interleaves = false;  // a thin product reads each as a few streams
+  bool prefetches = false;   // tiles fetch the part that is packed or mixed next
   Packing packing = Packing::beforehand;
   Index rows = 0;  // of one task
   Index columns = 0;
@@ -86,6 +89,10 @@ inline constexpr Index kMixStreams = 8;
 // The columns of a right operand that are packed together, or that slices of rows share in L2.
 constexpr Index packed_columns(bool from_memory, Index panel_width) {
   return round_up(from_memory ? 128 : 64, panel_width);
+}
+// Of one that is transposed as it is packed: as many as stay in L1, to spread the cost of a group.
+constexpr Index transposed_columns(Index depth, Index panel_width) {
+  return std::max(round_down(4096 / std::max<Index>(depth, 32), panel_width), panel_width);
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);

@@ -43,7 +43,8 @@ Index RightPanels::group_size() const {
   if (source_.passes > 1 || (source_.packed == nullptr && column_major(source_.matrix))) {
     return packed_columns(source_.from_memory, width_);
   }
-  return source_.packed != nullptr ? source_.columns.size() : width_;
+  if (source_.packed != nullptr) return source_.columns.size();
+  return transposed_columns(std::min(source_.depth, source_.depth_block), width_);
 }
 
 void RightPanels::provide(Range columns, Index pass, Product& product) const {

@@ -13,7 +13,7 @@ struct ThinScratch {
   ThinScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
     const Index depth = round_up(std::min(job.depth(), plan.depth_block), kDepthUnit);
     left = take_matrix(arena, plan.rows, depth, width);
-    const bool interleaves_depth = plan.from_memory && column_major(job.right);
+    const bool interleaves_depth = plan.interleaves && column_major(job.right);
     interleaved_left = take_matrix(arena, interleaves_depth ? plan.rows : 0, depth, width);
     sums = take_matrix(arena, plan.rows, plan.columns, width);
     spare_sums = take_matrix(arena, plan.rows, plan.columns, width);
@@ -29,7 +29,7 @@ struct ThinScratch {
   const std::byte** right_rows;
 };
 
-// Adds a block of depth to the sums. From memory, their columns are in interleaved order.
+// Adds a block of depth to the sums. With streams, their columns are in interleaved order.
 void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
                const ThinScratch& scratch) {
   load_block(task.kernels, task.left, task.rows, depth, scratch.left);
@@ -49,9 +49,9 @@ void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
   }
   ThinProduct product = {
       .parts = std::span(parts).first(count),
-      .right = plan.from_memory ? interleave(right, kStreams, scratch.right_rows) : right,
+      .right = plan.interleaves ? interleave(right, kStreams, scratch.right_rows) : right,
       .group = rows <= kStreamedDotRows ? kStreams : kDotGroup};
-  if (plan.from_memory && rows > kStreamedDotRows && right.count > kDotGroup) {
+  if (plan.interleaves && rows > kStreamedDotRows && right.count > kDotGroup) {
     product.upcoming = {scratch.right_rows + kDotGroup, right.count - kDotGroup,
                         right.length * size_of(right.type)};
   }
@@ -64,7 +64,7 @@ Matrix dot(const GemmTask& task, const GemmPlan& plan, const ThinScratch& scratc
   for (Index block = 0; block < ceil_div(depth, plan.depth_block); ++block) {
     dot_block(task, plan, piece(block, plan.depth_block, depth), scratch);
   }
-  if (!plan.from_memory) return scratch.sums;
+  if (!plan.interleaves) return scratch.sums;
   for (Index row = 0; row < task.rows.size(); ++row) {
     Interleaving(task.columns.size(), kStreams).for_each([&](Index place, Index column) {
       scratch.spare_sums[row][column] = scratch.sums[row][place];
@@ -81,7 +81,7 @@ void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const Th
   const Rows right = pack_source(task.right, task.columns, depth).rows;
   ThinPart part = {.left = left, .rows = task.rows.size(), .length = right.length, .sums = sums};
   ThinProduct product = {.parts = {&part, 1}, .right = right, .group = kLargestMixGroup};
-  if (plan.from_memory) {
+  if (plan.interleaves) {
     part.left = scratch.interleaved_left;
     for (Index row = 0; row < part.rows; ++row) {
       Interleaving(depth.size(), kMixStreams).for_each([&](Index place, Index step) {

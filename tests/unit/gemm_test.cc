@@ -221,6 +221,11 @@ TEST_CASE("gemm: a shallow operand from memory, with more rows to prefetch than 
   check_gemm(a, random.normals({kColumns, kDepth}).swapped(), Tensor({m, kColumns}));
 }
 
+TEST_CASE("gemm: a few rows on a large operand whose rows are too short to be streams") {
+  Random random(9);
+  check_gemm(random.normals({2, 17'203}), random.normals({17'203, 61}), Tensor({2, 61}));
+}
+
 TEST_CASE("gemm: random shapes, layouts, types and options") {
   for_each_seed(300, [](Random& random) {
     const Index m = random.size(random.pick({9, 100}));

@@ -219,6 +219,24 @@ TEST_CASE("same bits: the first few rows of Linear, however many there are") {
   }
 }
 
+TEST_CASE("same bits: a gemm alone and in a batch that is too large for the caches") {
+  Random random(9);
+  const Tensor b = random.normals({33, 259, 259});
+  for (const Index rows : {2, 13}) {
+    if (rows > 2 + rounds(20)) continue;
+    const Tensor a = random.normals({33, rows, 259});
+    for_each_context(kernel_subjects(), [&](const Context& context) {
+      for (const Tensor& right : {b, b.swapped()}) {
+        const Tensor all(a.shape);
+        const Tensor alone({rows, 259});
+        gemm(context, a, right, all);
+        gemm(context, a.select(0, 20), right.select(0, 20), alone);
+        CHECK_SAME_BITS(alone, all.select(0, 20));
+      }
+    });
+  }
+}
+
 TEST_CASE("same bits: rows of softmax, alone and among others") {
   Random random(4);
   for (const Dims& shape : {Dims{64, 3}, {64, 13}, {64, 21}, {64, 100}, {20, 333}, {20, 20'001}}) {
