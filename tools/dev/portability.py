@@ -137,6 +137,7 @@ def arm() -> None:
         "CMAKE_SYSTEM_NAME": "Linux",
         "CMAKE_SYSTEM_PROCESSOR": "aarch64",
         "CMAKE_CXX_COMPILER": ARM.tool("aarch64-conda-linux-gnu-g++"),
+        "CMAKE_CXX_FLAGS": "-Wno-subobject-linkage",  # a unity build makes headers of the sources
         "CMAKE_EXE_LINKER_FLAGS": "-static",
         "ATTNKIT_TESTS": "ON",
     }
