@@ -18,11 +18,12 @@ ROW_MAJOR, TRANSPOSE_CODES = 101, {"n": 111, "t": 112}
 @functools.cache
 def library() -> ctypes.CDLL:
     # OpenBLAS goes by the CPU's model, and gives one that it does not know its oldest kernels.
+    # A setting that was inherited may hold it back too.
     flags = cpu_flags()
     if "avx512f" in flags:
-        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
     elif "avx2" in flags:
-        os.environ.setdefault("OPENBLAS_CORETYPE", "Zen" if "sse4a" in flags else "Haswell")
+        os.environ["OPENBLAS_CORETYPE"] = "Zen" if "sse4a" in flags else "Haswell"
     openblas = ctypes.CDLL(str(Path(sys.prefix, "lib/libopenblas.so.0")))
     for returns_text in (openblas.openblas_get_config, openblas.openblas_get_corename):
         returns_text.restype = ctypes.c_char_p
