@@ -109,6 +109,19 @@ Index cache_size(int name, Index typical) {
   return bytes > 0 ? bytes : typical;
 }
 
+// On AMD, glibc may give the sum for all the chiplets, though a core can fill only its own one's.
+Index last_level_size() {
+#if defined(__x86_64__)
+  if (const auto cache = cpuid(0x8000001d, 3); (cache[eax] >> 5 & 7) == 3) {
+    const Index ways = (cache[ebx] >> 22) + 1;
+    const Index partitions = (cache[ebx] >> 12 & 0x3ff) + 1;
+    const Index line = (cache[ebx] & 0xfff) + 1;
+    return ways * partitions * line * (Index{cache[ecx]} + 1);
+  }
+#endif
+  return cache_size(_SC_LEVEL3_CACHE_SIZE, 32 << 20);
+}
+
 }  // namespace
 
 std::string missing_features(std::string_view features) {
@@ -125,7 +138,7 @@ std::string missing_features(std::string_view features) {
 CacheSizes cache_sizes() {
   return {.l1 = cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
           .l2 = cache_size(_SC_LEVEL2_CACHE_SIZE, 1 << 20),
-          .last_level = cache_size(_SC_LEVEL3_CACHE_SIZE, 32 << 20)};
+          .last_level = last_level_size()};
 }
 
 #if defined(__x86_64__)
