@@ -173,7 +173,8 @@ struct ScoreRows {
   Rows x;  // step 1
   Matrix out;
   Running running;
-  bool keep_logs = false;  // write x - max rather than its exponential
+  bool keep_logs = false;    // write x - max rather than its exponential
+  bool from_memory = false;  // prefetch what follows each row
 };
 
 // Rows of a softmax that have been turned into columns.
@@ -190,6 +191,7 @@ struct KernelSet {
   Index lanes = 0;  // floats in a vector
   Index panel_width = 0;
   Index tile_rows = 0;
+  bool for_wide_zen = false;  // AMD's cores with AVX-512, which read memory best in their own ways
 
   Format f32_rows;  // the left operand of thin products; the only left format that takes a factor
   Arithmetic f32;

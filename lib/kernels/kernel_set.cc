@@ -60,6 +60,9 @@ KernelSet f32_kernel_set() {
   set.f32_by_bf16.right = kBf16Right;  // in this target's units
   set.store = store;                   // these round to bf16 in one instruction
   set.store_panel = store_panel;
+#ifndef ATTNKIT_TILE_UNIT
+  set.for_wide_zen = true;  // Intel's CPUs choose another target
+#endif
   return set;
 }
 

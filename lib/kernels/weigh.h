@@ -217,10 +217,16 @@ HWY_INLINE float weigh_row(const float* x, Index length, V max, float* out,
   return fold_lanes(kFloats, sum);
 }
 
+// The hardware alone does not keep up with memory while the core is busy with exponentials.
+HWY_INLINE void prefetch_four(const float* x, Index lead) {
+  for (Index at = 0; at < 16 * lanes(); at += kCacheLine) prefetch(address_of(x) + lead + at);
+}
+
 // Each pass goes over all the rows, so that one row's reduction overlaps the next row's work.
 inline void weigh_rows(const ScoreRows& job) {
   const Rows x = job.x;
   const Running running = job.running;
+  const bool from_memory = job.from_memory;
   for (Index row = 0; row < x.count; ++row) {
     running.carry[row] = running.max[row];
     running.max[row] = row_max(as<float>(x[row]), x.length, running.max[row]);
@@ -233,10 +239,12 @@ inline void weigh_rows(const ScoreRows& job) {
   }
   for (Index row = 0; row < x.count; ++row) {
     const auto* from = as<float>(x[row]);
-    const auto nothing = [](Index /*i*/) {};
+    const auto fetch = [&](Index i) HWY_ATTR {
+      if (HWY_UNLIKELY(from_memory)) prefetch_four(from + i, 4 * x.length);
+    };
     const V max = splat(running.max[row]);
-    const float sum = job.keep_logs ? weigh_row<true>(from, x.length, max, job.out[row], nothing)
-                                    : weigh_row<false>(from, x.length, max, job.out[row], nothing);
+    const float sum = job.keep_logs ? weigh_row<true>(from, x.length, max, job.out[row], fetch)
+                                    : weigh_row<false>(from, x.length, max, job.out[row], fetch);
     running.sum[row] = running.sum[row] * running.carry[row] + sum;
   }
 }
@@ -254,10 +262,13 @@ HWY_INLINE void scale_row(const float* from, Index first, Index length, V factor
 inline void softmax_rows(const Rows& shared_x, const MutableRows& shared_out, const Matrix& work,
                          bool bypass_cache) {
   constexpr Index kLag = kSoftmaxWorkRows / 2;  // hides the latency of a row's two reductions
+  constexpr Index kLead = 8192;                 // in bytes
   const Rows x = shared_x;
   const MutableRows out = shared_out;
   const Index n = lanes();
   const Index whole = round_down(x.length, 4 * n);
+  // Streaming only the rows that happen to be aligned would be slower than streaming none.
+  const bool whole_lines = bypass_cache && (address_of(out[0]) | out.stride) % kCacheLine == 0;
   const auto slot = [](Index row) { return row & (kSoftmaxWorkRows - 1); };
   float maxima[kSoftmaxWorkRows] = {};
   float factors[kSoftmaxWorkRows] = {};
@@ -269,17 +280,20 @@ inline void softmax_rows(const Rows& shared_x, const MutableRows& shared_out, co
     const float* later = as<float>(x[std::min(row + kLag, x.count - 1)]);
     const float* earlier = row >= kLag ? work[slot(row - kLag)] : later;
     float* to = row >= kLag ? reinterpret_cast<float*>(out[row - kLag]) : work[slot(row - kLag)];
-    const bool streams = bypass_cache && row >= kLag && address_of(to) % kCacheLine == 0;
+    const bool streams = whole_lines && row >= kLag;
     const V factor = splat(factors[slot(row - kLag)]);
     V max = splat(kLowest);
     const auto other_stages = [&](Index i) HWY_ATTR {
       max = hn::Max(max, hn::Max(hn::Max(load(later + i), load(later + i + n)),
                                  hn::Max(load(later + i + 2 * n), load(later + i + 3 * n))));
-      for (Index vector = 0; vector < 4; ++vector) {
-        const Index j = i + vector * n;
-        const V result = hn::Mul(load(earlier + j), factor);
-        streams ? hn::Stream(result, kFloats, to + j) : put(result, to + j);
+      const auto result = [&](Index vector)
+                              HWY_ATTR { return hn::Mul(load(earlier + i + vector * n), factor); };
+      if (HWY_LIKELY(!streams)) {
+        for (Index j = 0; j < 4; ++j) put(result(j), to + i + j * n);
+        return;
       }
+      prefetch_four(later + i, kLead);
+      for (Index j = 0; j < 4; ++j) hn::Stream(result(j), kFloats, to + i + j * n);
     };
     const float sum = weigh_row<false>(as<float>(x[row]), x.length, splat(maxima[slot(row)]),
                                        work[slot(row)], other_stages);

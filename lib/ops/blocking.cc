@@ -54,8 +54,10 @@ bool waits_for_memory(const GemmShape& shape) {
 
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
   if (shape.f32_stride == 0) return Packing::beforehand;
-  // A tall tile that waits while it packs holds up too much of a short product.
-  if (waits_for_memory(shape) && machine.tile_rows > 6) return Packing::beforehand;
+  // A tall tile that waits while it packs holds up too much of a short product, except on Zen.
+  if (waits_for_memory(shape) && machine.tile_rows > 6 && !machine.wide_zen) {
+    return Packing::beforehand;
+  }
   // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
   const bool close = shape.f32_stride < 4096 && product_of(shape.n, shape.k) <= 1 << 18;
   return close && shape.m <= 6 * machine.tile_rows ? Packing::never : Packing::in_first_tile;
@@ -91,24 +93,31 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan) {
                            waits_for_memory(shape) ? 64 : 128, kDepthBlock);
 }
 
-bool should_interleave(const GemmShape& shape) {
-  if (shape.right == RightLayout::along) return comes_from_memory(shape);
+Index streams_for(const GemmShape& shape, const Machine& machine) {
+  if (shape.right == RightLayout::along) return comes_from_memory(shape) ? kStreams : 0;
   // Mixing sums in the order that it reads, so the batch has no say. Streams cost little if the
   // operand turns out to be cached, and short rows are one long stream already.
-  return shape.n > 64 && product_of(shape.n, shape.k) > 1 << 15;
+  if (shape.n <= 64 || product_of(shape.n, shape.k) <= 1 << 15) return 0;
+  return machine.wide_zen ? kStreams : kStreamedMixGroup;
 }
 
 bool mixes_from_memory(const GemmShape& shape, const GemmPlan& plan) {
   return plan.thin && plan.from_memory && shape.right == RightLayout::across;
 }
 
-bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  if (mixes_from_memory(shape, plan)) {
-    // The hardware keeps up with few rows, or with an operand in the last level of cache.
-    return shape.m >= 8 &&
-           product_of(4, shape.n, shape.k) > static_cast<double>(machine.caches.last_level);
-  }
-  // Along its rows the hardware prefetches a part, and with many left rows that is enough.
+Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  if (plan.streams == 0 || !plan.from_memory) return 0;
+  if (shape.right == RightLayout::along) return shape.m > kStreamedDotRows ? kDotGroup : 0;
+  // A second pass over a group finds it cached, so the first must not wait for any of it.
+  if (machine.wide_zen) return shape.m > 8 ? kStreamedMixGroup : kStreams;
+  // Other hardware keeps up with few rows, or with an operand in the last level of cache.
+  const bool past_caches =
+      product_of(4, shape.n, shape.k) > static_cast<double>(machine.caches.last_level);
+  return shape.m >= 8 && past_caches ? kStreams : 0;
+}
+
+// Along its rows the hardware prefetches a part, and with many left rows that is enough.
+bool should_prefetch(const GemmShape& shape, const GemmPlan& plan) {
   return plan.from_memory && (shape.right == RightLayout::across ||
                               (shape.right == RightLayout::along && shape.m <= 256));
 }
@@ -131,7 +140,7 @@ void shorten_runs(const SequenceShape& shape, SequenceBlocking& blocking) {
 
 Machine machine_of(const BackendSetup& setup) {
   return {setup.kernels.panel_width, setup.kernels.tile_rows, setup.caches,
-          setup.executor.threads()};
+          setup.executor.threads(), setup.kernels.for_wide_zen};
 }
 
 Index scratch_stride(Index length, Index panel_width) {
@@ -156,8 +165,9 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   plan.depth_block = depth_block_for(shape, plan);
-  plan.interleaves = plan.thin && should_interleave(shape);
-  plan.prefetches = should_prefetch(shape, plan, machine);
+  plan.streams = plan.thin ? streams_for(shape, machine) : 0;
+  plan.lead = lead_for(shape, plan, machine);
+  plan.prefetches = should_prefetch(shape, plan);
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a
@@ -210,7 +220,7 @@ SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
   const double elements = product_of(matrices, rows, length);
   const int workers = workers_for(kWorkPerExp * elements, machine.threads);
   SoftmaxPlan plan;
-  plan.bypass_cache = 4 * elements > static_cast<double>(machine.caches.last_level);
+  plan.bypass_cache = 8 * elements > static_cast<double>(machine.caches.last_level);
   if (!strided && length > kSoftmaxChunk && workers > 1 &&
       matrices * rows < kTasksPerWorker * workers) {
     plan.shares_rows = true;

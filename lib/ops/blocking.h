@@ -20,6 +20,7 @@ struct Machine {
   Index tile_rows = 0;
   CacheSizes caches;
   int threads = 1;
+  bool wide_zen = false;
 };
 
 Machine machine_of(const BackendSetup& setup);
@@ -64,8 +65,9 @@ struct GemmPlan {
   Schedule schedule{};
   bool thin = false;         // few rows against an unpacked operand, which is read where it lies
   bool from_memory = false;  // the unpacked right operands are taken to be too big for the caches
-  bool interleaves = false;  // a thin product reads each as a few streams
-  bool prefetches = false;   // tiles fetch the part that is packed or mixed next
+  bool prefetches = false;   // tiles fetch the part that is packed next
+  Index streams = 0;         // a thin product reads each as so many, or else in order
+  Index lead = 0;            // and prefetches so many of its rows ahead, if any
   Packing packing = Packing::beforehand;
   Index rows = 0;  // of one task
   Index columns = 0;
@@ -83,9 +85,8 @@ inline constexpr Index kThinRowsOnePass = 4;
 // Then its left rows must stay in L1, so it takes its depth in shorter parts.
 constexpr Index thin_dot_depth(Index rows) { return rows <= kThinRowsOnePass ? 2048 : 768; }
 inline constexpr Index kMostDotParts = 4;
-// A thin product that mixes rows from memory takes this many streams, to update its sums less
-// often.
-inline constexpr Index kMixStreams = 8;
+// A thin product mixes this many rows of its streams between two updates of its sums.
+inline constexpr Index kStreamedMixGroup = 8;
 // The columns of a right operand that are packed together, or that slices of rows share in L2.
 constexpr Index packed_columns(bool from_memory, Index panel_width) {
   return round_up(from_memory ? 128 : 64, panel_width);
@@ -157,15 +158,16 @@ constexpr Index thin_value_group(Index rows, Index v_dim, DType type) {
 }
 
 // How many rows a thin product prefetches ahead of itself. More would crowd the L1 cache.
-constexpr Index thin_lead(Index row_bytes, Index group) {
-  return round_up(std::max(3072 / std::max(row_bytes, kCacheLine), group * 3 / 4), kStreams);
+constexpr Index thin_lead(Index row_bytes, Index group, bool wide_zen) {
+  const Index bytes = wide_zen ? 10240 : 3072;
+  return round_up(std::max(bytes / std::max(row_bytes, kCacheLine), group * 3 / 4), kStreams);
 }
 
 // Keys that take several passes are wanted all at once by the first, so they are fetched sooner if
 // they are short enough to wait in L1.
-constexpr Index thin_key_lead(Index row_bytes, Index rows) {
+constexpr Index thin_key_lead(Index row_bytes, Index rows, bool wide_zen) {
   const bool sooner = rows > kThinRowsOnePass && row_bytes <= 512;
-  return std::max(thin_lead(row_bytes, kDotGroup), sooner ? 2 * kDotGroup : 0);
+  return std::max(thin_lead(row_bytes, kDotGroup, wide_zen), sooner ? 2 * kDotGroup : 0);
 }
 
 SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, Index tile_rows);

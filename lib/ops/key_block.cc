@@ -91,7 +91,8 @@ Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
   const View& k = setup_.problem.k;
   if (keys.empty() || k.strides[3] != 1) return {};
   const Index bytes = bytes_across(k, task.kv_heads);
-  const Index count = std::min(thin_key_lead(bytes, task.blocking.thin_rows), keys.size());
+  const Index lead = thin_key_lead(bytes, task.blocking.thin_rows, setup_.kernels.for_wide_zen);
+  const Index count = std::min(lead, keys.size());
   const Interleaving order(keys.size(), kStreams);
   for (Index i = 0; i < count; ++i) {
     upcoming_[i] = setup_.problem.key_row(k, task.batch, task.sequence, task.kv_head,
@@ -129,8 +130,9 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
   const bool in_order = heads.size() == 1 && !problem.paged() && bytes >= std::abs(keys_.stride);
   if (in_order && rows == 1 && problem.v.dtype == DType::f32) return block;
 
-  const Index key_lead = std::min(thin_key_lead(bytes, rows), count);
-  const Index value_lead = std::min(thin_lead(bytes, block.values.group), count);
+  const bool wide_zen = setup_.kernels.for_wide_zen;
+  const Index key_lead = std::min(thin_key_lead(bytes, rows, wide_zen), count);
+  const Index value_lead = std::min(thin_lead(bytes, block.values.group, wide_zen), count);
   const Index beyond = std::min(key_lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
   block.keys.upcoming = {thin_order_ + key_lead, count - key_lead + value_lead, bytes};

@@ -56,10 +56,12 @@ class RowGroup {
     ScoreRows job = {.x = rows_of(x_, rows_, columns),
                      .out = weighed_.values.from(0, columns.begin),
                      .running = {weighed_.max[chunk], weighed_.sum[chunk], weighed_.result[chunk]},
-                     .keep_logs = log_};
+                     .keep_logs = log_,
+                     .from_memory = bypass_cache_};
     if (x_.dtype != DType::f32 || x_.strides[1] != 1) {
       load_block(kernels_, x_, rows_, columns, job.out);
       job.x = job.out.rows(rows_.size(), columns.size());
+      job.from_memory = false;
     }
     std::fill_n(job.running.max, rows_.size(), kLowest);
     std::fill_n(job.running.sum, rows_.size(), 0.0F);

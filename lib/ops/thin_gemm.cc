@@ -13,7 +13,7 @@ struct ThinScratch {
   ThinScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width) {
     const Index depth = round_up(std::min(job.depth(), plan.depth_block), kDepthUnit);
     left = take_matrix(arena, plan.rows, depth, width);
-    const bool interleaves_depth = plan.interleaves && column_major(job.right);
+    const bool interleaves_depth = plan.streams > 0 && column_major(job.right);
     interleaved_left = take_matrix(arena, interleaves_depth ? plan.rows : 0, depth, width);
     sums = take_matrix(arena, plan.rows, plan.columns, width);
     spare_sums = take_matrix(arena, plan.rows, plan.columns, width);
@@ -28,6 +28,12 @@ struct ThinScratch {
   float* bias;
   const std::byte** right_rows;
 };
+
+// The part of a listed operand that is prefetched while its earlier rows are used.
+Upcoming ahead_in(const Rows& right, Index lead) {
+  if (lead == 0 || right.count <= lead) return {};
+  return {right.table + lead, right.count - lead, right.length * size_of(right.type)};
+}
 
 // Adds a block of depth to the sums. With streams, their columns are in interleaved order.
 void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
@@ -49,12 +55,9 @@ void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
   }
   ThinProduct product = {
       .parts = std::span(parts).first(count),
-      .right = plan.interleaves ? interleave(right, kStreams, scratch.right_rows) : right,
+      .right = plan.streams > 0 ? interleave(right, plan.streams, scratch.right_rows) : right,
       .group = rows <= kStreamedDotRows ? kStreams : kDotGroup};
-  if (plan.interleaves && rows > kStreamedDotRows && right.count > kDotGroup) {
-    product.upcoming = {scratch.right_rows + kDotGroup, right.count - kDotGroup,
-                        right.length * size_of(right.type)};
-  }
+  product.upcoming = ahead_in(product.right, plan.lead);
   task.kernels.dot_rows(product);
 }
 
@@ -64,9 +67,9 @@ Matrix dot(const GemmTask& task, const GemmPlan& plan, const ThinScratch& scratc
   for (Index block = 0; block < ceil_div(depth, plan.depth_block); ++block) {
     dot_block(task, plan, piece(block, plan.depth_block, depth), scratch);
   }
-  if (!plan.interleaves) return scratch.sums;
+  if (plan.streams == 0) return scratch.sums;
   for (Index row = 0; row < task.rows.size(); ++row) {
-    Interleaving(task.columns.size(), kStreams).for_each([&](Index place, Index column) {
+    Interleaving(task.columns.size(), plan.streams).for_each([&](Index place, Index column) {
       scratch.spare_sums[row][column] = scratch.sums[row][place];
     });
   }
@@ -81,19 +84,16 @@ void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const Th
   const Rows right = pack_source(task.right, task.columns, depth).rows;
   ThinPart part = {.left = left, .rows = task.rows.size(), .length = right.length, .sums = sums};
   ThinProduct product = {.parts = {&part, 1}, .right = right, .group = kLargestMixGroup};
-  if (plan.interleaves) {
+  if (plan.streams > 0) {
     part.left = scratch.interleaved_left;
     for (Index row = 0; row < part.rows; ++row) {
-      Interleaving(depth.size(), kMixStreams).for_each([&](Index place, Index step) {
+      Interleaving(depth.size(), plan.streams).for_each([&](Index place, Index step) {
         part.left[row][place] = left[row][step];
       });
     }
-    product.right = interleave(right, kMixStreams, scratch.right_rows);
-    product.group = kMixStreams;
-    if (plan.prefetches && right.count > kStreams) {
-      product.upcoming = {scratch.right_rows + kStreams, right.count - kStreams,
-                          right.length * size_of(right.type)};
-    }
+    product.right = interleave(right, plan.streams, scratch.right_rows);
+    product.group = kStreamedMixGroup;
+    product.upcoming = ahead_in(product.right, plan.lead);
   }
   task.kernels.mix_rows(product);
 }

@@ -1,5 +1,10 @@
 // The sizes of the caches choose tasks and prefetches, but never the order of a sum.
+#include <filesystem>
+#include <fstream>
+#include <set>
+
 #include "core/backend.h"
+#include "dispatch/cpu.h"
 #include "support/workloads.h"
 
 namespace attnkit::test {
@@ -38,6 +43,33 @@ TEST_CASE("same bits: a few rows on an operand that is prefetched only if it pas
   for (const Subject& subject : kernel_subjects()) {
     check_any_caches(subject, {"gemm", {8, kColumns}, bind});
   }
+}
+
+TEST_CASE("same bits: a softmax that is written past the caches, whether or not it is aligned") {
+  Random random(1);
+  for (const Index length : {208, 197, 4096, 5000}) {
+    const Tensor x = random.normals({200'000 / length, length});
+    const auto bind = [&](const Context& context) {
+      return [&](const MutableView& out) { softmax(context, x, out); };
+    };
+    for (const Subject& subject : kernel_subjects()) {
+      check_any_caches(subject, {"softmax", x.shape, bind});
+    }
+  }
+}
+
+TEST_CASE("caches: on AMD, the last level is one chiplet's" * doctest::test_suite("native")) {
+  std::set<Index> sizes;
+  for (const auto& cpu : std::filesystem::directory_iterator("/sys/devices/system/cpu")) {
+    if (Index kib = 0; std::ifstream(cpu.path() / "cache/index3/size") >> kib) {
+      sizes.insert(kib << 10);
+    }
+  }
+  if (!cpu_name().starts_with("AMD") || sizes.empty()) {
+    MESSAGE("SKIPPED: this is not an AMD CPU whose caches Linux lists");
+    return;
+  }
+  CHECK(sizes.contains(cache_sizes().last_level));
 }
 
 }  // namespace

@@ -158,9 +158,12 @@ TEST_CASE("plan: a few tall tiles get an operand from memory packed for them") {
     return plan_gemm({1, rows, side, side, RightLayout::across, false, 4 * side}, machine).packing;
   };
   const auto& [short_tiles, tall_tiles] = kMachines;
+  Machine wide_zen = tall_tiles;
+  wide_zen.wide_zen = true;
   for (const Index rows : {17, 36}) {
     CHECK(packing(rows, 4096, tall_tiles) == Packing::beforehand);
     CHECK(packing(rows, 4096, short_tiles) == Packing::in_first_tile);
+    CHECK(packing(rows, 4096, wide_zen) == Packing::in_first_tile);
     CHECK(packing(rows, 768, tall_tiles) == Packing::in_first_tile);
   }
   CHECK(packing(37, 4096, tall_tiles) == Packing::in_first_tile);
