@@ -207,6 +207,8 @@ struct KernelSet {
 
   void (*dot_rows)(const ThinProduct&) = nullptr;  // sums[i][j] = left[i]·right[j]
   void (*mix_rows)(const ThinProduct&) = nullptr;  // sums[i] = Σ left[i][j] * right[j]
+  // dot_rows on words of two bf16 on both sides, where that is faster than widening them.
+  void (*dot_bf16_pairs)(const ThinProduct&) = nullptr;
 
   // Replace scores by exp(score - max), and update the running state.
   void (*weigh_panel)(const ScorePanel&) = nullptr;

@@ -1,8 +1,8 @@
 // Packing operands into the 32-bit words that tiles multiply.
 //
 // f32 has one value in a word. The other formats have two neighbouring steps of depth in a word,
-// the earlier in the low half. They are all encoded from an f32 panel, [depth][lane], where every
-// operation is lane-wise; a left operand is then transposed.
+// the earlier in the low half. They are encoded from an f32 panel, [depth][lane], where every
+// operation is lane-wise; a left operand is then transposed. Those of bf16 are in bf16_formats.h.
 #pragma once
 
 #include "kernels/convert.h"
@@ -73,11 +73,18 @@ struct Strip {
 };
 
 // The formats of pairs. Encoder::encode(strip, factor, words, scales) fills one strip of `words`
-// and returns its largest norm.
+// and returns its largest norm. If it has can_copy(source), copy() fills a panel from such a
+// source.
 template <class Encoder>
 struct Paired {
   static float encode_panel(const Rows& source, Depth depth, float factor, const Operand& packed,
                             float* work) {
+    if constexpr (requires { Encoder::can_copy(source); }) {
+      if (Encoder::can_copy(source)) {
+        Encoder::copy(source, depth, factor, packed);
+        return 0;
+      }
+    }
     const bool is_panel = depth == Depth::across_rows && source.type == DType::f32 &&
                           source.step == 1 && source.table == nullptr &&
                           source.length == panel_width() && source.stride == 4 * panel_width();
@@ -118,51 +125,6 @@ HWY_INLINE V join_low_halves(hn::Vec<Words> first, hn::Vec<Words> second) {
   const hn::Repartition<std::uint16_t, Words> halves;
   return hn::BitCast(kFloats, hn::OddEven(hn::BitCast(halves, hn::ShiftLeft<16>(second)),
                                           hn::BitCast(halves, first)));
-}
-
-HWY_INLINE V round_to_bf16_pair(V first, V second) {
-  const hn::Rebind<std::uint16_t, Floats> halves;
-  return join_low_halves(
-      hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(kFloats, first))),
-      hn::PromoteTo(kWords, hn::BitCast(halves, from_f32<bfloat16_t>(kFloats, second))));
-}
-HWY_INLINE V first_bf16(V pair) { return from_bits(hn::ShiftLeft<16>(bits_of(pair))); }
-HWY_INLINE V second_bf16(V pair) {
-  return from_bits(hn::And(bits_of(pair), hn::Set(kWords, 0xFFFF0000)));
-}
-
-// The factor is kept aside, since multiplying by it would round the values a second time.
-template <Index kUnitDepth>
-struct Bf16Encoder {
-  static constexpr Index kDepth = kUnitDepth;
-  static constexpr Index kWords = kUnitDepth / 2;
-
-  static HWY_INLINE float encode(Strip strip, float factor, Matrix words, float* scales) {
-    for (Index k = 0; k < round_up(strip.depth, kDepth); k += 2) {
-      put(round_to_bf16_pair(strip[k], strip[k + 1]), words[k / 2]);
-    }
-    if (scales != nullptr) put(splat(factor), scales);
-    return 0;
-  }
-};
-
-// Rows of bf16 are in the left format already.
-template <Index kUnitDepth>
-float pack_bf16_left(const Rows& source, Depth depth, float factor, const Operand& packed,
-                     float* work) {
-  if (depth != Depth::along_rows || source.type != DType::bf16 || source.step != 1) {
-    return Paired<Bf16Encoder<kUnitDepth>>::encode_rows(source, depth, factor, packed, work);
-  }
-  const hn::Repartition<std::uint16_t, Floats> halves;
-  for (Index row = 0; row < source.count; ++row) {
-    const auto* from = as<std::uint16_t>(source[row]);
-    for (Index k = 0; k < round_up(source.length, kUnitDepth); k += 2 * lanes()) {
-      const auto pairs =
-          k < source.length ? load_some(halves, from + k, source.length - k) : hn::Zero(halves);
-      put(hn::BitCast(kFloats, pairs), packed.words[row] + k / 2);
-    }
-  }
-  return 0;
 }
 
 // f16 weights are not interleaved: a row of words holds one step of depth, then the next.
@@ -235,28 +197,6 @@ struct Int16Encoder {
       put(join_low_halves(integer(strip.at(2 * pairs)), integer(hn::Zero(kFloats))), words[pairs]);
     }
     return largest<kLeftSide>(norms) * std::abs(factor);
-  }
-};
-
-// Each value as the sum of two bf16, high and low. A unit has three runs of words, arranged so that
-// left times right gives high·high + high·low + low·high.
-template <bool kLeftSide>
-struct SplitBf16Encoder {
-  static constexpr Index kDepth = 32;
-  static constexpr Index kWords = 48;
-
-  static HWY_INLINE float encode(Strip strip, float factor, Matrix words, float* scales) {
-    for (Index k = 0; k < round_up(strip.depth, kDepth); k += 2) {
-      const V high = round_to_bf16_pair(strip[k], strip[k + 1]);
-      const V low = round_to_bf16_pair(hn::Sub(strip[k], first_bf16(high)),
-                                       hn::Sub(strip[k + 1], second_bf16(high)));
-      const Index word = k / kDepth * kWords + k % kDepth / 2;
-      put(high, words[word]);
-      put(high, words[word + (kLeftSide ? 16 : 32)]);
-      put(low, words[word + (kLeftSide ? 32 : 16)]);
-    }
-    if (scales != nullptr) put(splat(factor), scales);
-    return largest<kLeftSide>(l2_norms(strip)) * std::abs(factor);
   }
 };
 

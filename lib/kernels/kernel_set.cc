@@ -60,8 +60,9 @@ KernelSet f32_kernel_set() {
   set.f32_by_bf16.right = kBf16Right;  // in this target's units
   set.store = store;                   // these round to bf16 in one instruction
   set.store_panel = store_panel;
-#ifndef ATTNKIT_TILE_UNIT
-  set.for_wide_zen = true;  // Intel's CPUs choose another target
+#ifndef ATTNKIT_TILE_UNIT  // Intel's CPUs choose another target
+  set.for_wide_zen = true;
+  set.dot_bf16_pairs = Thin<float>::dot<PairMath<bfloat16_t, float> >;
 #endif
   return set;
 }

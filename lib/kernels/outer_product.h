@@ -1,7 +1,7 @@
 // One step of a register tile of any shape.
 #pragma once
 
-#include "kernels/registers.h"
+#include "kernels/tile_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -38,23 +38,23 @@ struct OuterProduct<kRows, kColumns, std::index_sequence<kSum...>, std::index_se
 
   // Adds left(row(i)) * right(column(i)) to each sum i. A first step sets the sums instead, since
   // zeroing them just after the last tile's stores would hold the multipliers up.
-  template <bool kFirst = false, class Left, class Right>
+  template <bool kFirst = false, class Math = F32Math, class Left, class Right>
   static HWY_INLINE void add(const Left& left, const Right& right, Each<kSum>&... sum) {
     if constexpr (kHoldsRows) {
-      pass<kFirst>(right, sum..., left(kHeld)...);
+      pass<kFirst, Math>(right, sum..., left(kHeld)...);
     } else {
-      pass<kFirst>(left, sum..., right(kHeld)...);
+      pass<kFirst, Math>(left, sum..., right(kHeld)...);
     }
   }
 
  private:
-  template <bool kFirst, class Load>
+  template <bool kFirst, class Math, class Load>
   static HWY_INLINE void pass(const Load& load_next, Each<kSum>&... sum, Each<kHeld>... held) {
     constexpr std::size_t kCount = sizeof...(kHeld);
     V passing = hn::Zero(kFloats);
     ((passing = kSum % kCount == 0 ? load_next(kSum / kCount) : passing,
-      sum = pinned<kSum>(kFirst ? hn::Mul(passing, nth<kSum % kCount>(held...))
-                                : mul_add_in_place(passing, nth<kSum % kCount>(held...), sum))),
+      sum = pinned<kSum>(kFirst ? Math::mul(passing, nth<kSum % kCount>(held...))
+                                : Math::mul_add(passing, nth<kSum % kCount>(held...), sum))),
      ...);
   }
 };

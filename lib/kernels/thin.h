@@ -68,8 +68,10 @@ struct Thin<T, std::index_sequence<kHeight...>> {
     return heights;
   }();
 
+  template <class Math = F32Math>
   static void dot(const ThinProduct& product) {
-    static constexpr Run kTiles[] = {DotTile<T, kHeight + 1, dot_columns(kHeight + 1)>::run...};
+    static constexpr Run kTiles[] = {
+        DotTile<T, Math, kHeight + 1, dot_columns(kHeight + 1)>::run...};
     run(product, kTiles, &ThinPart::sums);
   }
 

@@ -1,7 +1,7 @@
 // What the words of a tile's operands mean, and how its sums are finished.
 #pragma once
 
-#include "kernels/formats.h"
+#include "kernels/bf16_formats.h"
 #include "kernels/registers.h"
 
 HWY_BEFORE_NAMESPACE();

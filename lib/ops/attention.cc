@@ -21,6 +21,13 @@ const Arithmetic* fast_arithmetic(const KernelSet& kernels, const AttentionProbl
   return pays ? &kernels.fast : nullptr;
 }
 
+bool thin_in_bf16(const KernelSet& kernels, const AttentionProblem& problem) {
+  const bool in_pairs =
+      problem.q.strides[3] == 1 && problem.k.strides[3] == 1 && problem.dim() % 2 == 0;
+  return in_pairs && kernels.dot_bf16_pairs != nullptr &&
+         &exact_arithmetic(kernels, problem) == &kernels.bf16;
+}
+
 void merge_splits(const AttentionSetup& setup, const AttentionTask& head, const Partials& partials,
                   float* sums) {
   const AttentionProblem& problem = setup.problem;
@@ -48,8 +55,12 @@ void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
   const Scratch starts =
       executor.borrow(AttentionPlan::starts_needed(problem) * Index{sizeof(Start)});
   const AttentionPlan plan(problem, machine_of(setup), reinterpret_cast<Start*>(starts.data()));
-  const AttentionSetup call = {problem, plan, kernels, exact_arithmetic(kernels, problem),
-                               fast_arithmetic(kernels, problem, plan)};
+  const AttentionSetup call = {problem,
+                               plan,
+                               kernels,
+                               exact_arithmetic(kernels, problem),
+                               fast_arithmetic(kernels, problem, plan),
+                               thin_in_bf16(kernels, problem)};
   const Scratch partial_memory = executor.borrow(bytes_for<Partials>(call));
   Arena partial_arena(partial_memory.data());
   const Partials partials(partial_arena, call);

@@ -35,15 +35,20 @@ void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block
     parts[i] = {.left = panel.queries.words,
                 .rows = panel.rows.size(),
                 .skip = (panel.task - first_head) * bytes_between_heads(problem_.k),
-                .length = problem_.dim(),
+                .length = setup_.thin_in_bf16 ? problem_.dim() / 2 : problem_.dim(),
                 .sums = next_scores};
     next_scores = next_scores.from(panel.rows.size(), 0);
   }
-  kernels_.dot_rows(block.keys);
+  (setup_.thin_in_bf16 ? kernels_.dot_bf16_pairs : kernels_.dot_rows)(block.keys);
 
   for (std::size_t i = 0; i < panels.size(); ++i) {
     Panel& panel = panels[i];
     const Matrix scores = parts[i].sums;
+    if (setup_.thin_in_bf16) {  // whose queries could not take the scale
+      std::fill_n(factors_, panel.rows.size(), problem_.scale);
+      kernels_.store(scores, {.row_factors = factors_},
+                     scores.mutable_rows(panel.rows.size(), keys.size()));
+    }
     options_.apply(*panel.task, {scores, panel.rows, keys, false}, panel.visibility.open);
     kernels_.weigh_rows({scores.rows(panel.rows.size(), keys.size()), scores, panel.running});
     parts[i] = {.left = scores,

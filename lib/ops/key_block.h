@@ -17,6 +17,7 @@ struct AttentionSetup {
   const KernelSet& kernels;
   const Arithmetic& exact;
   const Arithmetic* fast;  // null unless it was asked for and would pay
+  bool thin_in_bf16;       // thin panels' scores come from dot_bf16_pairs
 };
 
 // Left operands for the two products of a wide panel.
