@@ -82,6 +82,8 @@ struct Product {
   // If given, the panels are yet to be filled from these rows, and the first tile does that while
   // it multiplies. Only for f32, whole panels, and more rows than one tile has.
   Matrix unpacked{};
+  // Only the first half of the lanes of this one panel matter. The second half may get their sums.
+  bool narrow = false;
 };
 
 // One way to multiply: a format for each side, and the tile that takes them.

@@ -22,18 +22,18 @@ HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
   return two_lines_do ? Lookahead::in_halves(pace, bytes) : Lookahead::in_quarters(pace, bytes);
 }
 
-template <class Math, bool kPrefetch, class Right = PanelCursor<Math>,
+template <class Math, bool kPrefetch, class Right = PanelCursor<Math>, bool kNarrow = false,
           class Heights = std::make_index_sequence<kTileRows / Math::kUnitRows>>
 struct Tiles;
 
-template <class Math, bool kPrefetch, class Right, std::size_t... kHeight>
-struct Tiles<Math, kPrefetch, Right, std::index_sequence<kHeight...>> {
+template <class Math, bool kPrefetch, class Right, bool kNarrow, std::size_t... kHeight>
+struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
   using Run = void (*)(const Product&, Range, Lookahead&, Prefetcher&);
-  static constexpr bool kMayPack = kPrefetch && std::is_same_v<Right, PanelCursor<F32TileMath>>;
+  static constexpr bool kMayPack =
+      kPrefetch && !kNarrow && std::is_same_v<Right, PanelCursor<F32TileMath>>;
   static constexpr Index kUnit = Math::kUnitRows;
-  static constexpr Run kRuns[] = {
-      Tile<Math, Right,
-           std::make_index_sequence<(kHeight + 1) * kUnit>>::template run<kPrefetch>...};
+  static constexpr Run kRuns[] = {Tile<Math, Right, std::make_index_sequence<(kHeight + 1) * kUnit>,
+                                       kNarrow>::template run<kPrefetch>...};
 
   // Tiles of nearly equal height: a short one would leave the multipliers waiting on its few sums.
   static HWY_INLINE void run(const Product& product) {
@@ -64,6 +64,11 @@ struct Tiles<Math, kPrefetch, Right, std::index_sequence<kHeight...>> {
   }
 };
 
+// A panel of 32 lanes is often half empty. Narrower ones, and widened weights, are not worth the
+// code.
+template <class Math>
+constexpr bool kHasNarrowTiles = HWY_ARCH_X86 && kManyRegisters && Math::kRightRows == 2;
+
 template <class Math>
 void multiply(const Product& shared) {
   if (shared.rows == 0) return;
@@ -76,6 +81,9 @@ void multiply(const Product& shared) {
     const bool plain = shared.panels.count == 1 && shared.next_right == nullptr &&
                        shared.out.data == nullptr && shared.sums.stride == panel_width();
     if (!plain) {
+      if constexpr (kHasNarrowTiles<Math>) {
+        if (shared.narrow) return Tiles<Math, true, PanelCursor<Math>, true>::run(shared);
+      }
       Product product = shared;
       if constexpr (Math::kStepDepth == 1) {
         multiply_rows<Math>(product);
@@ -83,6 +91,9 @@ void multiply(const Product& shared) {
       }
       return Tiles<Math, true>::run(product);
     }
+  }
+  if constexpr (kHasNarrowTiles<Math>) {
+    if (shared.narrow) return Tiles<Math, false, PanelCursor<Math>, true>::run(shared);
   }
   Tiles<Math, false>::run(shared);
 }

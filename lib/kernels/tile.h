@@ -15,11 +15,12 @@ constexpr Index kTileRows = kManyRegisters ? 12 : 6;
 // The steps in one turn of a tile's loop. On x86 its own instructions take the multipliers' ports.
 constexpr Index kTurn = HWY_ARCH_X86 ? 4 : 2;
 
-template <class Math, class Right, class Indices>
+// If kNarrow, the second vector's sums are never used, so the compiler drops their arithmetic.
+template <class Math, class Right, class Indices, bool kNarrow = false>
 struct Tile;
 
-template <class Math, class Right, std::size_t... kRow>
-struct Tile<Math, Right, std::index_sequence<kRow...>> {
+template <class Math, class Right, std::size_t... kRow, bool kNarrow>
+struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
   static constexpr Index kRows = sizeof...(kRow);
   static constexpr Index kUnit = Math::kUnitRows;
   template <std::size_t>
@@ -142,10 +143,11 @@ struct Tile<Math, Right, std::index_sequence<kRow...>> {
 
     const Product tile = from_row<kPrefetch>(product, row);
     const bool odd = kUnit == 2 && row + kRows > product.rows;
-    finish(
-        tile, lane, odd,
-        new_sum<Math>(tile, place<kRow>(odd), lane, sums_of_row<kRow>(odd, low...))...,
-        new_sum<Math>(tile, place<kRow>(odd), lane + lanes(), sums_of_row<kRow>(odd, high...))...);
+    const Index upper = kNarrow ? lane : lane + lanes();
+    finish(tile, lane, odd,
+           new_sum<Math>(tile, place<kRow>(odd), lane, sums_of_row<kRow>(odd, low...))...,
+           new_sum<Math>(tile, place<kRow>(odd), upper,
+                         sums_of_row<kRow>(odd, (kNarrow ? low : high)...))...);
   }
 
   static HWY_INLINE void prefetch_sums(const Product& product, Index lane) {

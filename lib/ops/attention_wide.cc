@@ -85,7 +85,8 @@ void AttentionLoop::score_wide(const Panel& panel, const Arithmetic& arithmetic,
            .carry = part > 0 ? kOnes.data() : nullptr,
            .next_right = exact ? next_queries(panel, depth) : nullptr,
            .upcoming = meanwhile.share(part, 2 * parts),
-           .extremes = part + 1 == parts ? extremes : Extremes{}});
+           .extremes = part + 1 == parts ? extremes : Extremes{},
+           .narrow = 2 * panel.rows.size() <= width_});
     }
   };
   if (&arithmetic != &kernels_.f32) return score(keys, kDepthBlock, upcoming);
@@ -133,7 +134,8 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
        .depth = keys.size(),
        .sums = panel.sums,
        .carry = panel.has_sums ? panel.running.carry : nullptr,
-       .upcoming = upcoming.share(1, 2)});
+       .upcoming = upcoming.share(1, 2),
+       .narrow = 2 * panel.rows.size() <= width_});
   panel.has_sums = true;
 }
 

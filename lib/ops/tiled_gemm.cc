@@ -46,6 +46,7 @@ class TiledLoop {
     const ArithmeticScope scope(arithmetic_);
     const Range columns = task_.columns;
     const Range rest = {direct_.end, columns.end};
+    const Index narrow = narrow_begin();
     for (Index block = 0; block < ceil_div(job_.depth(), plan_.depth_block); ++block) {
       const Range depth = piece(block, plan_.depth_block, job_.depth());
       const Matrix left = left_block(depth);
@@ -53,7 +54,8 @@ class TiledLoop {
         const Range group = panels_.move_to(block, column);
         for (Index slice = 0; slice < slices_; ++slice) {
           multiply(left, slice, depth, intersection(group, direct_));
-          multiply(left, slice, depth, intersection(group, rest));
+          multiply(left, slice, depth, intersection(group, {rest.begin, narrow}));
+          multiply(left, slice, depth, intersection(group, {narrow, rest.end}));
         }
         column = group.end;
       }
@@ -74,6 +76,12 @@ class TiledLoop {
                      job_.alpha == 1 && job_.beta == 0 && !(job_.bias && job_.bias_by_row);
     const Range columns = task_.columns;
     return {columns.begin, columns.begin + (can ? round_down(columns.size(), width_) : 0)};
+  }
+
+  // Where a last panel that is at most half full begins, or else the end.
+  Index narrow_begin() const {
+    const Index last = task_.columns.size() % width_;
+    return task_.columns.end - (2 * last <= width_ ? last : 0);
   }
 
   // Where nothing has to read the sums by row, each panel's lie together.
@@ -102,7 +110,8 @@ class TiledLoop {
                        .depth = depth.size(),
                        .sums = sums_at(columns.begin).from(rows.begin, 0),
                        .carry = depth.begin > 0 ? kOnes.data() : nullptr,
-                       .panels = {.sums_gap = sums_gap()}};
+                       .panels = {.sums_gap = sums_gap()},
+                       .narrow = 2 * columns.size() <= width_};
     panels_.provide(columns, slice, product);
     if (columns.end <= direct_.end && depth.end == job_.depth()) {
       const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
