@@ -176,7 +176,7 @@ struct ScoreRows {
   Matrix out;
   Running running;
   bool keep_logs = false;    // write x - max rather than its exponential
-  bool from_memory = false;  // prefetch what follows each row
+  bool prefetches = false;  // what follows each row in memory
 };
 
 // Rows of a softmax that have been turned into columns.

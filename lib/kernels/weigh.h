@@ -226,7 +226,7 @@ HWY_INLINE void prefetch_four(const float* x, Index lead) {
 inline void weigh_rows(const ScoreRows& job) {
   const Rows x = job.x;
   const Running running = job.running;
-  const bool from_memory = job.from_memory;
+  const bool prefetches = job.prefetches;
   for (Index row = 0; row < x.count; ++row) {
     running.carry[row] = running.max[row];
     running.max[row] = row_max(as<float>(x[row]), x.length, running.max[row]);
@@ -240,7 +240,7 @@ inline void weigh_rows(const ScoreRows& job) {
   for (Index row = 0; row < x.count; ++row) {
     const auto* from = as<float>(x[row]);
     const auto fetch = [&](Index i) HWY_ATTR {
-      if (HWY_UNLIKELY(from_memory)) prefetch_four(from + i, 4 * x.length);
+      if (HWY_UNLIKELY(prefetches)) prefetch_four(from + i, 4 * x.length);
     };
     const V max = splat(running.max[row]);
     const float sum = job.keep_logs ? weigh_row<true>(from, x.length, max, job.out[row], fetch)

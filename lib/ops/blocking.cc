@@ -48,14 +48,14 @@ bool comes_from_memory(const GemmShape& shape) {
 }
 
 // Whether tiles would have too little arithmetic to hide the wait for an f32 operand.
-bool waits_for_memory(const GemmShape& shape) {
-  return shape.f32_stride > 0 && is_large(shape) && shape.m <= 36;
+bool waits_for_memory(const GemmShape& shape, const Machine& machine) {
+  return shape.f32_stride > 0 && is_large(shape) && shape.m <= (machine.wide_zen ? 24 : 36);
 }
 
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
   if (shape.f32_stride == 0) return Packing::beforehand;
   // A tall tile that waits while it packs holds up too much of a short product, except on Zen.
-  if (waits_for_memory(shape) && machine.tile_rows > 6 && !machine.wide_zen) {
+  if (waits_for_memory(shape, machine) && machine.tile_rows > 6 && !machine.wide_zen) {
     return Packing::beforehand;
   }
   // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
@@ -77,7 +77,7 @@ Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine
                        : std::clamp(shape.k / 16, kThinRowsOnePass, kMostThinRows);
 }
 
-Index depth_block_for(const GemmShape& shape, const GemmPlan& plan) {
+Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (plan.thin) {
     if (shape.right == RightLayout::along) return kMostDotParts * thin_dot_depth(shape.m);
     if (shape.k <= kThinMixDepth) return kThinMixDepth;
@@ -90,7 +90,7 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan) {
   // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
   // Adding up the blocks is a run of additions too, so a great depth needs longer ones.
   return std::clamp<Index>(even_size(shape.k, kDepthBlock, kDepthUnit),
-                           waits_for_memory(shape) ? 64 : 128, kDepthBlock);
+                           waits_for_memory(shape, machine) ? 64 : 128, kDepthBlock);
 }
 
 Index streams_for(const GemmShape& shape, const Machine& machine) {
@@ -107,7 +107,9 @@ bool mixes_from_memory(const GemmShape& shape, const GemmPlan& plan) {
 
 Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (plan.streams == 0 || !plan.from_memory) return 0;
-  if (shape.right == RightLayout::along) return shape.m > kStreamedDotRows ? kDotGroup : 0;
+  if (shape.right == RightLayout::along) {
+    return shape.m > (machine.wide_zen ? kThinRowsOnePass : kStreamedDotRows) ? kDotGroup : 0;
+  }
   // A second pass over a group finds it cached, so the first must not wait for any of it.
   if (machine.wide_zen) return shape.m > 8 ? kStreamedMixGroup : kStreams;
   // Other hardware keeps up with few rows, or with an operand in the last level of cache.
@@ -116,8 +118,10 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
   return shape.m >= 8 && past_caches ? kStreams : 0;
 }
 
-// Along its rows the hardware prefetches a part, and with many left rows that is enough.
-bool should_prefetch(const GemmShape& shape, const GemmPlan& plan) {
+bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  // There it is enough that the packing tile fetches the panel after its own.
+  if (machine.wide_zen && plan.packing == Packing::in_first_tile) return false;
+  // Along its rows the hardware prefetches a part, and with many left rows that is enough.
   return plan.from_memory && (shape.right == RightLayout::across ||
                               (shape.right == RightLayout::along && shape.m <= 256));
 }
@@ -164,10 +168,10 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const int workers = workers_for(work, machine.threads);
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
-  plan.depth_block = depth_block_for(shape, plan);
+  plan.depth_block = depth_block_for(shape, plan, machine);
   plan.streams = plan.thin ? streams_for(shape, machine) : 0;
   plan.lead = lead_for(shape, plan, machine);
-  plan.prefetches = should_prefetch(shape, plan);
+  plan.prefetches = should_prefetch(shape, plan, machine);
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a
@@ -220,6 +224,7 @@ SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
   const double elements = product_of(matrices, rows, length);
   const int workers = workers_for(kWorkPerExp * elements, machine.threads);
   SoftmaxPlan plan;
+  plan.prefetches = elements > static_cast<double>(machine.caches.l2);
   plan.bypass_cache = 8 * elements > static_cast<double>(machine.caches.last_level);
   if (!strided && length > kSoftmaxChunk && workers > 1 &&
       matrices * rows < kTasksPerWorker * workers) {

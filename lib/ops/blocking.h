@@ -107,6 +107,7 @@ struct SoftmaxPlan {
   bool across_lanes = false;  // each lane takes a row
   Index group = 1;            // rows that go through each pass together
   Index rows = 1;             // of one task
+  bool prefetches = false;
   bool bypass_cache = false;
 };
 

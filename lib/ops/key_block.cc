@@ -126,11 +126,11 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
                       .group = thin_value_group(rows, problem.v_dim(), problem.v.dtype)}};
   const Index bytes =
       std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
-  // One f32 row along one head does little but load, and the hardware follows that by itself.
-  const bool in_order = heads.size() == 1 && !problem.paged() && bytes >= std::abs(keys_.stride);
-  if (in_order && rows == 1 && problem.v.dtype == DType::f32) return block;
-
+  // One f32 row along one head does little but load, and most hardware follows that by itself.
   const bool wide_zen = setup_.kernels.for_wide_zen;
+  const bool in_order = heads.size() == 1 && !problem.paged() && bytes >= std::abs(keys_.stride);
+  if (in_order && rows == 1 && problem.v.dtype == DType::f32 && !wide_zen) return block;
+
   const Index key_lead = std::min(thin_key_lead(bytes, rows, wide_zen), count);
   const Index value_lead = std::min(thin_lead(bytes, block.values.group, wide_zen), count);
   const Index beyond = std::min(key_lead, next_block.count);

@@ -42,12 +42,12 @@ struct Weighed {
 class RowGroup {
  public:
   RowGroup(const KernelSet& kernels, const SoftmaxProblem& matrices, Range rows,
-           const Weighed& weighed, bool bypass_cache)
+           const Weighed& weighed, const SoftmaxPlan& plan)
       : kernels_(kernels),
         x_(matrices.x),
         out_(matrices.out),
         log_(matrices.log),
-        bypass_cache_(bypass_cache),
+        plan_(plan),
         rows_(rows),
         weighed_(weighed) {}
 
@@ -57,11 +57,11 @@ class RowGroup {
                      .out = weighed_.values.from(0, columns.begin),
                      .running = {weighed_.max[chunk], weighed_.sum[chunk], weighed_.result[chunk]},
                      .keep_logs = log_,
-                     .from_memory = bypass_cache_};
+                     .prefetches = plan_.prefetches};
     if (x_.dtype != DType::f32 || x_.strides[1] != 1) {
       load_block(kernels_, x_, rows_, columns, job.out);
       job.x = job.out.rows(rows_.size(), columns.size());
-      job.from_memory = false;
+      job.prefetches = false;
     }
     std::fill_n(job.running.max, rows_.size(), kLowest);
     std::fill_n(job.running.sum, rows_.size(), 0.0F);
@@ -93,7 +93,7 @@ class RowGroup {
     Affine affine;
     (log_ ? affine.row_offsets : affine.row_factors) = weighed_.result[chunk];
     if (turned.data == nullptr) {
-      affine.bypass_cache = bypass_cache_;
+      affine.bypass_cache = plan_.bypass_cache;
       return kernels_.store(values, affine, rows_of(out_, rows_, columns));
     }
     kernels_.store(values, affine, values.mutable_rows(rows_.size(), columns.size()));
@@ -106,7 +106,7 @@ class RowGroup {
   const View& x_;
   const MutableView& out_;
   bool log_;
-  bool bypass_cache_;
+  const SoftmaxPlan& plan_;
   Range rows_;
   const Weighed& weighed_;
 };
@@ -152,7 +152,7 @@ void run_whole_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
     const Range rows = piece(task % blocks, plan.rows, problem.x.shape[-2]);
     for (Index first = rows.begin; first < rows.end; first += plan.group) {
       const RowGroup group(setup.kernels, matrices, intersection({first, first + plan.group}, rows),
-                           scratch.weighed, plan.bypass_cache);
+                           scratch.weighed, plan);
       for (Index chunk = 0; chunk < scratch.weighed.chunks; ++chunk) group.weigh(chunk);
       group.combine_chunks();
       for (Index chunk = 0; chunk < scratch.weighed.chunks; ++chunk) {
@@ -221,7 +221,7 @@ void run_shared_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
       const Weighed weighed(arena, 1, length, width);
       const SoftmaxProblem matrices = matrices_at(problem, row / problem.x.shape[-2]);
       const Index first = row % problem.x.shape[-2];
-      step(RowGroup(setup.kernels, matrices, {first, first + 1}, weighed, plan.bypass_cache),
+      step(RowGroup(setup.kernels, matrices, {first, first + 1}, weighed, plan),
            task % parts);
     };
     setup.executor.run({row_count(problem.x) * parts, workers}, 0, Subnormals::flush, run_task);
