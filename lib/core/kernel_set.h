@@ -175,7 +175,7 @@ struct ScoreRows {
   Rows x;  // step 1
   Matrix out;
   Running running;
-  bool keep_logs = false;    // write x - max rather than its exponential
+  bool keep_logs = false;   // write x - max rather than its exponential
   bool prefetches = false;  // what follows each row in memory
 };
 
@@ -218,7 +218,8 @@ struct KernelSet {
   void (*weigh_rows)(const ScoreRows&) = nullptr;
 
   // A whole f32 softmax with the bits that weigh_rows and store give, for rows of step 1 and at
-  // least one vector. `work` has kSoftmaxWorkRows rows.
+  // least one vector. `work` has kSoftmaxWorkRows rows. Only rows that start on cache lines may
+  // bypass the cache.
   void (*softmax_rows)(const Rows& x, const MutableRows& out, const Matrix& work,
                        bool bypass_cache) = nullptr;
   void (*softmax_columns)(const ScoreColumns&) = nullptr;  // in place, with those bits too

@@ -267,8 +267,6 @@ inline void softmax_rows(const Rows& shared_x, const MutableRows& shared_out, co
   const MutableRows out = shared_out;
   const Index n = lanes();
   const Index whole = round_down(x.length, 4 * n);
-  // Streaming only the rows that happen to be aligned would be slower than streaming none.
-  const bool whole_lines = bypass_cache && (address_of(out[0]) | out.stride) % kCacheLine == 0;
   const auto slot = [](Index row) { return row & (kSoftmaxWorkRows - 1); };
   float maxima[kSoftmaxWorkRows] = {};
   float factors[kSoftmaxWorkRows] = {};
@@ -280,7 +278,7 @@ inline void softmax_rows(const Rows& shared_x, const MutableRows& shared_out, co
     const float* later = as<float>(x[std::min(row + kLag, x.count - 1)]);
     const float* earlier = row >= kLag ? work[slot(row - kLag)] : later;
     float* to = row >= kLag ? reinterpret_cast<float*>(out[row - kLag]) : work[slot(row - kLag)];
-    const bool streams = whole_lines && row >= kLag;
+    const bool streams = bypass_cache && row >= kLag;
     const V factor = splat(factors[slot(row - kLag)]);
     V max = splat(kLowest);
     const auto other_stages = [&](Index i) HWY_ATTR {

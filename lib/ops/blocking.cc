@@ -219,13 +219,16 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   return best;
 }
 
-SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
-                         const Machine& machine) {
+SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const Machine& machine) {
+  const auto [matrices, rows, length, strided, plain, aligned] = shape;
   const double elements = product_of(matrices, rows, length);
   const int workers = workers_for(kWorkPerExp * elements, machine.threads);
   SoftmaxPlan plan;
   plan.prefetches = elements > static_cast<double>(machine.caches.l2);
-  plan.bypass_cache = 8 * elements > static_cast<double>(machine.caches.last_level);
+  // The pipeline streams only rows of whole lines. The passes stream any, but only long ones gain.
+  const bool past_caches = 8 * elements > static_cast<double>(machine.caches.last_level);
+  plan.pipelined = plain && length <= (past_caches && !aligned ? 1024 : kSoftmaxChunk);
+  plan.bypass_cache = past_caches && (plan.pipelined ? aligned : length >= 3072);
   if (!strided && length > kSoftmaxChunk && workers > 1 &&
       matrices * rows < kTasksPerWorker * workers) {
     plan.shares_rows = true;

@@ -101,9 +101,19 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 // Longer rows are summed in chunks of this size.
 inline constexpr Index kSoftmaxChunk = 4096;
 
+struct SoftmaxShape {
+  Index matrices = 1;
+  Index rows = 0;
+  Index length = 0;
+  bool strided = false;  // rows lie side by side
+  bool plain = false;    // the kernels' pipeline could take them
+  bool aligned = false;  // each output row starts on a cache line
+};
+
 struct SoftmaxPlan {
   Schedule schedule{};
-  bool shares_rows = false;   // few long rows: a task is one chunk of one row
+  bool shares_rows = false;  // few long rows: a task is one chunk of one row
+  bool pipelined = false;
   bool across_lanes = false;  // each lane takes a row
   Index group = 1;            // rows that go through each pass together
   Index rows = 1;             // of one task
@@ -111,8 +121,7 @@ struct SoftmaxPlan {
   bool bypass_cache = false;
 };
 
-SoftmaxPlan plan_softmax(Index matrices, Index rows, Index length, bool strided,
-                         const Machine& machine);
+SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const Machine& machine);
 
 // One sequence's attention. A KV head's rows are its queries times the query heads that share it.
 struct SequenceShape {

@@ -130,6 +130,12 @@ SoftmaxProblem matrices_at(const SoftmaxProblem& problem, Index index) {
   return {matrix_at(problem.x, index), matrix_at(problem.out, index), problem.log};
 }
 
+bool rows_start_on_lines(const MutableView& out) {
+  const auto in_lines = [&](Index stride) { return stride * size_of(out.dtype) % kCacheLine == 0; };
+  return reinterpret_cast<std::uintptr_t>(out.data) % kCacheLine == 0 &&
+         std::all_of(out.strides.begin(), out.strides.end() - 1, in_lines);
+}
+
 struct TaskScratch {
   TaskScratch(Arena& arena, const SoftmaxProblem& problem, Index group, Index width)
       : weighed(arena, group, problem.x.shape[-1], width) {
@@ -221,8 +227,7 @@ void run_shared_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
       const Weighed weighed(arena, 1, length, width);
       const SoftmaxProblem matrices = matrices_at(problem, row / problem.x.shape[-2]);
       const Index first = row % problem.x.shape[-2];
-      step(RowGroup(setup.kernels, matrices, {first, first + 1}, weighed, plan),
-           task % parts);
+      step(RowGroup(setup.kernels, matrices, {first, first + 1}, weighed, plan), task % parts);
     };
     setup.executor.run({row_count(problem.x) * parts, workers}, 0, Subnormals::flush, run_task);
   };
@@ -236,17 +241,20 @@ void run_shared_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
 void run_softmax(const BackendSetup& setup, const SoftmaxProblem& problem) {
   const SoftmaxProblem batch = as_matrices(problem);
   const Dims& shape = batch.x.shape;
-  const SoftmaxPlan plan =
-      plan_softmax(leading_count(shape, shape.rank() - 2), shape[-2], shape[-1],
-                   column_major(batch.x) || column_major(batch.out), machine_of(setup));
-  if (plan.across_lanes) return run_across_lanes(setup, batch, plan);
   const auto plain = [](const View& view) {
     return view.dtype == DType::f32 && view.strides[-1] == 1;
   };
-  if (plain(batch.x) && plain(batch.out) && !batch.log && setup.kernels.lanes <= shape[-1] &&
-      shape[-1] <= kSoftmaxChunk) {
-    return run_pipelined(setup, batch, plan);
-  }
+  const SoftmaxPlan plan =
+      plan_softmax({.matrices = leading_count(shape, shape.rank() - 2),
+                    .rows = shape[-2],
+                    .length = shape[-1],
+                    .strided = column_major(batch.x) || column_major(batch.out),
+                    .plain = plain(batch.x) && plain(batch.out) && !batch.log &&
+                             setup.kernels.lanes <= shape[-1],
+                    .aligned = rows_start_on_lines(batch.out)},
+                   machine_of(setup));
+  if (plan.across_lanes) return run_across_lanes(setup, batch, plan);
+  if (plan.pipelined) return run_pipelined(setup, batch, plan);
   (plan.shares_rows ? run_shared_rows : run_whole_rows)(setup, batch, plan);
 }
 

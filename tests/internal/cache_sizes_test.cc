@@ -47,7 +47,7 @@ TEST_CASE("same bits: a few rows on an operand that is prefetched only if it pas
 
 TEST_CASE("same bits: a softmax that is written past the caches, whether or not it is aligned") {
   Random random(1);
-  for (const Index length : {208, 197, 4096, 5000}) {
+  for (const Index length : {208, 197, 1501, 4001, 4096, 5000}) {
     const Tensor x = random.normals({200'000 / length, length});
     const auto bind = [&](const Context& context) {
       return [&](const MutableView& out) { softmax(context, x, out); };

@@ -185,7 +185,7 @@ TEST_CASE("plan: softmax has a task for every worker, even on one row") {
   for (const ShapeRow& row : read_shape_table("softmax")) {
     CAPTURE(row.text("name"));
     const Schedule schedule =
-        plan_softmax(1, row.number("rows"), row.number("cols"), false, kMachines[0]).schedule;
+        plan_softmax({1, row.number("rows"), row.number("cols")}, kMachines[0]).schedule;
     CHECK(schedule.workers > 4);
     CHECK(schedule.tasks >= 4 * schedule.workers);
   }
@@ -196,7 +196,7 @@ TEST_CASE("plan: small calls stay on one thread") {
     const View x = heads_of(1, 4, 16, 64);
     CHECK(plan_attention({.q = x, .k = x, .v = x}, machine).workers == 1);
     CHECK(plan_gemm({1, 32, 64, 64}, machine).schedule.workers == 1);
-    CHECK(plan_softmax(1, 64, 128, false, machine).schedule.workers == 1);
+    CHECK(plan_softmax({1, 64, 128}, machine).schedule.workers == 1);
   }
 }
 
