@@ -37,10 +37,7 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
 }
 
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)
-    : problem_(problem),
-      panel_width_(machine.panel_width),
-      tile_rows_(machine.tile_rows),
-      starts_(starts) {
+    : problem_(problem), machine_(machine), starts_(starts) {
   double work = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
@@ -48,7 +45,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
   for (Index b = 0; b < problem.batch(); ++b) {
     const SequenceShape shape = shape_of(problem.sequence(b));
     const SequenceBlocking blocking = blocking_of(shape);
-    const Index panels = ceil_div(shape.rows(), panel_width_);
+    const Index panels = ceil_div(shape.rows(), machine_.panel_width);
     work += attention_work(shape);
     load.panels += shape.kv_heads * blocking.splits * panels;
     tallest = std::max(tallest, panels);
@@ -76,7 +73,7 @@ void AttentionPlan::number_tasks() {
     const SequenceBlocking blocking = blocking_of(shape);
     const Index splits = blocking.splits;
     const Index head_blocks = ceil_div(shape.kv_heads, heads_together(blocking));
-    const Index row_blocks = ceil_div(shape.rows(), most_panels_ * panel_width_);
+    const Index row_blocks = ceil_div(shape.rows(), most_panels_ * machine_.panel_width);
     starts_[b + 1] = {
         starts_[b].task + head_blocks * splits * row_blocks,
         starts_[b].partial + (splits > 1 ? shape.kv_heads * splits * shape.rows() : 0)};
@@ -115,10 +112,10 @@ AttentionTask AttentionPlan::task(Index index) const {
 
   // Later rows go first: under a causal mask they have the most keys, so short tasks come last.
   const Index block = row_blocks - 1 - index % row_blocks;
-  const Index panels = ceil_div(task.rows.end, panel_width_);
+  const Index panels = ceil_div(task.rows.end, machine_.panel_width);
   const auto first_row = [&](Index of_block) {
     const Index panel = of_block * (panels / row_blocks) + std::min(of_block, panels % row_blocks);
-    return panel * panel_width_;
+    return panel * machine_.panel_width;
   };
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;

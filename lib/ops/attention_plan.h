@@ -78,7 +78,7 @@ class AttentionPlan {
  private:
   SequenceShape shape_of(const Sequence& sequence) const;
   SequenceBlocking blocking_of(const SequenceShape& shape) const {
-    return block_sequence(shape, panel_width_, tile_rows_);
+    return block_sequence(shape, machine_);
   }
   Index heads_together(const SequenceBlocking& blocking) const {
     return blocking.wide_rows == 0 ? most_heads_ : 1;
@@ -86,8 +86,7 @@ class AttentionPlan {
   void number_tasks();
 
   const AttentionProblem& problem_;
-  Index panel_width_;
-  Index tile_rows_;
+  Machine machine_;
   Start* starts_;
   int workers_ = 1;
   Index most_panels_ = 1;

@@ -24,8 +24,6 @@ constexpr Index kOperandCost = 8;
 constexpr Index kMostHeads = 32;
 // The tasks that a few queries on many keys are split into, at most.
 constexpr Index kSplitTasks = 128;
-// Up to here, packing keys and values would cost more than wide panels gain.
-constexpr Index kMostThinQueries = 28;
 // With no more queries than this, or fewer keys than this, PyTorch has about half its usual error.
 constexpr Index kMostDecodeQueries = 3;
 constexpr Index kFewKeys = 12;
@@ -124,6 +122,12 @@ bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine
   // Along its rows the hardware prefetches a part, and with many left rows that is enough.
   return plan.from_memory && (shape.right == RightLayout::across ||
                               (shape.right == RightLayout::along && shape.m <= 256));
+}
+
+// Up to here, packing keys and values would cost more than wide panels gain. Only an f32 output
+// rules out bf16 arithmetic, with which they gain more.
+Index most_thin_queries(const SequenceShape& shape, const Machine& machine) {
+  return machine.wide_zen && shape.f32_output && shape.dim >= 128 ? 56 : 28;
 }
 
 // Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
@@ -252,21 +256,22 @@ SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const Machine& machine) {
   return plan;
 }
 
-SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, Index tile_rows) {
+SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machine) {
   const Index rows = shape.rows();
   SequenceBlocking blocking{.wide_rows = rows};
   // Self-attention is always wide, so that padding a sequence leaves its bits alone.
   if (shape.q_len < shape.kv_len) {
-    const Index last_panel = rows % panel_width;
-    if (4 * last_panel <= 3 * std::min<Index>(panel_width, 16)) blocking.wide_rows -= last_panel;
-    if (rows <= kMostThinQueries) blocking.wide_rows = 0;
+    const Index last_panel = rows % machine.panel_width;
+    if (4 * last_panel <= 3 * std::min<Index>(machine.panel_width, 16))
+      blocking.wide_rows -= last_panel;
+    if (rows <= most_thin_queries(shape, machine)) blocking.wide_rows = 0;
   }
   blocking.thin_rows = rows - blocking.wide_rows;
   blocking.fast_pays = blocking.wide_rows >= 48 && shape.kv_len >= 32;
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
   // CPUs with 32 registers have a larger one.
   const Index in_l2 =
-      (tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
+      (machine.tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
   blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
                                          shape.short_blocks ? 128 : 256);
   if (shape.f32_output) shorten_runs(shape, blocking);

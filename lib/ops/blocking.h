@@ -180,7 +180,8 @@ constexpr Index thin_key_lead(Index row_bytes, Index rows, bool wide_zen) {
   return std::max(thin_lead(row_bytes, kDotGroup, wide_zen), sooner ? 2 * kDotGroup : 0);
 }
 
-SequenceBlocking block_sequence(const SequenceShape& shape, Index panel_width, Index tile_rows);
+// The caches and the threads have no say in this.
+SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machine);
 
 double attention_work(const SequenceShape& shape);
 

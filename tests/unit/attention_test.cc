@@ -91,6 +91,15 @@ TEST_CASE("attention: decode with any number of rows and any head size") {
   });
 }
 
+TEST_CASE("attention: a few dozen queries on a longer cache, which may all be thin") {
+  for_each_seed(60, [](Random& random) {
+    const AttentionShape shape = {.q_len = random.between(25, 60),
+                                  .kv_len = random.between(61, 400),
+                                  .dim = random.pick({127, 128, 136})};
+    check_shape(random, shape, random.float_type());
+  });
+}
+
 TEST_CASE("attention: random shapes, layouts, types and options") {
   for_each_seed(600, [](Random& random) { check_attention(random_attention(random), random); });
 }
