@@ -19,6 +19,7 @@ const KernelSet* ATTNKIT_ENTRY() { return nullptr; }
 #include "kernels/multiply.h"
 #include "kernels/scores.h"
 #include "kernels/softmax_columns.h"
+#include "kernels/softmax_rows.h"
 #include "kernels/thin.h"
 #include "kernels/weigh.h"
 
