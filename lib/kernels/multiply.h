@@ -64,8 +64,7 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
   }
 };
 
-// A panel of 32 lanes is often half empty. Narrower ones, and widened weights, are not worth the
-// code.
+// A panel of 32 lanes is often half empty. For smaller ones, or widened weights, it would not pay.
 template <class Math>
 constexpr bool kHasNarrowTiles = HWY_ARCH_X86 && kManyRegisters && Math::kRightRows == 2;
 

@@ -96,7 +96,7 @@ Index streams_for(const GemmShape& shape, const Machine& machine) {
   // Mixing sums in the order that it reads, so the batch has no say. Streams cost little if the
   // operand turns out to be cached, and short rows are one long stream already.
   if (shape.n <= 64 || product_of(shape.n, shape.k) <= 1 << 15) return 0;
-  return machine.wide_zen ? kStreams : kStreamedMixGroup;
+  return machine.wide_zen ? kStreams : kStreamedMixGroup;  // two rows of each in a group, or one
 }
 
 bool mixes_from_memory(const GemmShape& shape, const GemmPlan& plan) {
@@ -117,7 +117,7 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
 }
 
 bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  // There it is enough that the packing tile fetches the panel after its own.
+  // On Zen it is enough that the packing tile fetches the panel after its own.
   if (machine.wide_zen && plan.packing == Packing::in_first_tile) return false;
   // Along its rows the hardware prefetches a part, and with many left rows that is enough.
   return plan.from_memory && (shape.right == RightLayout::across ||
