@@ -1,4 +1,4 @@
-// Each chunk of a row is weighed against its own maximum into scratch, and then scaled to the whole
+// Each chunk of a row is weighed against its own maximum, and then scaled to the whole
 // row's on its way out. Every layout and schedule does that same arithmetic.
 #include "ops/softmax.h"
 
@@ -20,6 +20,8 @@ float result_for(double drop, double sum, bool log) {
   if (log) return static_cast<float>(drop - std::log(sum));
   return static_cast<float>((drop == 0 ? 1 : std::exp(drop)) / sum);
 }
+
+bool is_plain(const View& view) { return view.dtype == DType::f32 && view.strides[-1] == 1; }
 
 // A group of rows between the two passes.
 struct Weighed {
@@ -54,11 +56,11 @@ class RowGroup {
   void weigh(Index chunk) const {
     const Range columns = piece(chunk, kSoftmaxChunk, x_.shape[1]);
     ScoreRows job = {.x = rows_of(x_, rows_, columns),
-                     .out = weighed_.values.from(0, columns.begin),
+                     .out = values_of(columns),
                      .running = {weighed_.max[chunk], weighed_.sum[chunk], weighed_.result[chunk]},
                      .keep_logs = log_,
                      .prefetches = plan_.prefetches};
-    if (x_.dtype != DType::f32 || x_.strides[1] != 1) {
+    if (!is_plain(x_)) {
       load_block(kernels_, x_, rows_, columns, job.out);
       job.x = job.out.rows(rows_.size(), columns.size());
       job.prefetches = false;
@@ -89,7 +91,7 @@ class RowGroup {
   // `turned` is scratch for an output that is stored by columns.
   void write(Index chunk, const Matrix& turned = {}) const {
     const Range columns = piece(chunk, kSoftmaxChunk, x_.shape[1]);
-    const Matrix values = weighed_.values.from(0, columns.begin);
+    const Matrix values = values_of(columns);
     Affine affine;
     (log_ ? affine.row_offsets : affine.row_factors) = weighed_.result[chunk];
     if (turned.data == nullptr) {
@@ -102,6 +104,14 @@ class RowGroup {
   }
 
  private:
+  // Where a chunk waits between the passes. In the output, a long row takes less of the cache.
+  Matrix values_of(Range columns) const {
+    const bool whole = columns.size() == kSoftmaxChunk;  // others are written past their end
+    const bool in_output = whole && is_plain(x_) && is_plain(out_) && !plan_.bypass_cache;
+    if (!in_output) return weighed_.values.from(0, columns.begin);
+    return Matrix{static_cast<float*>(out_.data), out_.strides[0]}.from(rows_.begin, columns.begin);
+  }
+
   const KernelSet& kernels_;
   const View& x_;
   const MutableView& out_;
@@ -241,15 +251,12 @@ void run_shared_rows(const BackendSetup& setup, const SoftmaxProblem& problem,
 void run_softmax(const BackendSetup& setup, const SoftmaxProblem& problem) {
   const SoftmaxProblem batch = as_matrices(problem);
   const Dims& shape = batch.x.shape;
-  const auto plain = [](const View& view) {
-    return view.dtype == DType::f32 && view.strides[-1] == 1;
-  };
   const SoftmaxPlan plan =
       plan_softmax({.matrices = leading_count(shape, shape.rank() - 2),
                     .rows = shape[-2],
                     .length = shape[-1],
                     .strided = column_major(batch.x) || column_major(batch.out),
-                    .plain = plain(batch.x) && plain(batch.out) && !batch.log &&
+                    .plain = is_plain(batch.x) && is_plain(batch.out) && !batch.log &&
                              setup.kernels.lanes <= shape[-1],
                     .aligned = rows_start_on_lines(batch.out)},
                    machine_of(setup));

@@ -130,6 +130,23 @@ TEST_CASE("softmax: long rows whose maximum keeps rising") {
   }
 }
 
+TEST_CASE("softmax: long f32 rows, whose whole chunks wait in the output, in place too") {
+  Random random(7);
+  for (const Index length : {4096, 8192, 8197}) {
+    for (const bool log : {false, true}) {
+      const Tensor x = random.normals({3, length + 5}).slice(1, 2, length + 2);
+      check_softmax(x, x.clone(), {.log = log});
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        const Tensor apart(x.shape);
+        const Tensor in_place = x.clone();
+        softmax(context, x, apart, {.log = log});
+        softmax(context, in_place, in_place, {.log = log});
+        CHECK_SAME_BITS(in_place, apart);
+      });
+    }
+  }
+}
+
 TEST_CASE("softmax: random shapes, axes, layouts and types, in place too") {
   for_each_seed(300, [](Random& random) {
     Dims shape;
