@@ -117,8 +117,10 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
 }
 
 bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  // On Zen it is enough that the packing tile fetches the panel after its own.
-  if (machine.wide_zen && plan.packing == Packing::in_first_tile) return false;
+  // On Zen the packing tile fetches enough by itself, unless the caches hold little of the operand.
+  if (machine.wide_zen && plan.packing == Packing::in_first_tile) {
+    return product_of(4, shape.n, shape.k) > product_of(2, machine.caches.last_level);
+  }
   // Along its rows the hardware prefetches a part, and with many left rows that is enough.
   return plan.from_memory && (shape.right == RightLayout::across ||
                               (shape.right == RightLayout::along && shape.m <= 256));
