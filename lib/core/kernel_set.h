@@ -64,6 +64,9 @@ struct PanelRun {
   Index sums_gap = 0;
 };
 
+// Whether a panel with so many lanes in use may be multiplied as a narrow one.
+constexpr bool is_narrow(Index used, Index panel_width) { return 2 * used <= panel_width; }
+
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
 struct Product {
   Operand left;   // readable, though not used, up to a multiple of 32 rows

@@ -86,7 +86,7 @@ void AttentionLoop::score_wide(const Panel& panel, const Arithmetic& arithmetic,
            .next_right = exact ? next_queries(panel, depth) : nullptr,
            .upcoming = meanwhile.share(part, 2 * parts),
            .extremes = part + 1 == parts ? extremes : Extremes{},
-           .narrow = 2 * panel.rows.size() <= width_});
+           .narrow = is_narrow(panel.rows.size(), width_)});
     }
   };
   if (&arithmetic != &kernels_.f32) return score(keys, kDepthBlock, upcoming);
@@ -135,7 +135,7 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
        .sums = panel.sums,
        .carry = panel.has_sums ? panel.running.carry : nullptr,
        .upcoming = upcoming.share(1, 2),
-       .narrow = 2 * panel.rows.size() <= width_});
+       .narrow = is_narrow(panel.rows.size(), width_)});
   panel.has_sums = true;
 }
 

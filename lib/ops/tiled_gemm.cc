@@ -81,7 +81,7 @@ class TiledLoop {
   // Where a last panel that is at most half full begins, or else the end.
   Index narrow_begin() const {
     const Index last = task_.columns.size() % width_;
-    return task_.columns.end - (2 * last <= width_ ? last : 0);
+    return task_.columns.end - (is_narrow(last, width_) ? last : 0);
   }
 
   // Where nothing has to read the sums by row, each panel's lie together.
@@ -111,7 +111,7 @@ class TiledLoop {
                        .sums = sums_at(columns.begin).from(rows.begin, 0),
                        .carry = depth.begin > 0 ? kOnes.data() : nullptr,
                        .panels = {.sums_gap = sums_gap()},
-                       .narrow = 2 * columns.size() <= width_};
+                       .narrow = is_narrow(columns.size(), width_)};
     panels_.provide(columns, slice, product);
     if (columns.end <= direct_.end && depth.end == job_.depth()) {
       const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
