@@ -28,6 +28,22 @@ bool thin_in_bf16(const KernelSet& kernels, const AttentionProblem& problem) {
          &exact_arithmetic(kernels, problem) == &kernels.bf16;
 }
 
+// A worker learns its following task early where it can, so as to prefetch for it.
+template <class Tasks>
+void run_tasks(const AttentionSetup& setup, Tasks& tasks, const Partials& partials, Arena& arena) {
+  const ArithmeticScope scope(setup.fast != nullptr ? *setup.fast : setup.exact);
+  AttentionLoop loop(arena, setup);
+  while (const std::optional<Index> first = tasks.take()) {
+    AttentionTask task = setup.plan.task(*first);
+    while (const std::optional<Index> number = tasks.take_early()) {
+      const AttentionTask following = setup.plan.task(*number);
+      loop.run(task, following, partials);
+      task = following;
+    }
+    loop.run(task, {}, partials);
+  }
+}
+
 void merge_splits(const AttentionSetup& setup, const AttentionTask& head, const Partials& partials,
                   float* sums) {
   const AttentionProblem& problem = setup.problem;
@@ -49,12 +65,11 @@ void merge_splits(const AttentionSetup& setup, const AttentionTask& head, const 
 }  // namespace
 
 void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
-  using Start = AttentionPlan::Start;
+  using Entry = AttentionPlan::Entry;
   Executor& executor = setup.executor;
   const KernelSet& kernels = setup.kernels;
-  const Scratch starts =
-      executor.borrow(AttentionPlan::starts_needed(problem) * Index{sizeof(Start)});
-  const AttentionPlan plan(problem, machine_of(setup), reinterpret_cast<Start*>(starts.data()));
+  const Scratch entries = executor.borrow(problem.batch() * Index{sizeof(Entry)});
+  const AttentionPlan plan(problem, machine_of(setup), reinterpret_cast<Entry*>(entries.data()));
   const AttentionSetup call = {problem,
                                plan,
                                kernels,
@@ -65,13 +80,8 @@ void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
   Arena partial_arena(partial_memory.data());
   const Partials partials(partial_arena, call);
 
-  executor.run(plan.schedule(), bytes_for<AttentionLoop>(call), Subnormals::flush,
-               [&](Index task, std::optional<Index> following, Arena arena) {
-                 const ArithmeticScope scope(call.fast != nullptr ? *call.fast : call.exact);
-                 AttentionLoop(arena, call)
-                     .run(plan.task(task), following ? plan.task(*following) : AttentionTask(),
-                          partials);
-               });
+  executor.run_workers(plan.schedule(), bytes_for<AttentionLoop>(call), Subnormals::flush,
+                       [&](auto tasks, Arena arena) { run_tasks(call, tasks, partials, arena); });
   if (plan.partials() == 0) return;
 
   const Index padded = round_up(problem.v_dim(), kernels.panel_width);

@@ -1,6 +1,7 @@
 #include "ops/attention_plan.h"
 
 #include <algorithm>
+#include <memory>
 
 namespace attnkit {
 namespace {
@@ -36,16 +37,19 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
           .f32_output = problem_.out.dtype == DType::f32};
 }
 
-AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts)
-    : problem_(problem), machine_(machine), starts_(starts) {
+AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine,
+                             Entry* entries)
+    : problem_(problem), panel_width_(machine.panel_width), entries_(entries, problem.batch()) {
   double work = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
   Index tallest = 1;
   for (Index b = 0; b < problem.batch(); ++b) {
-    const SequenceShape shape = shape_of(problem.sequence(b));
-    const SequenceBlocking blocking = blocking_of(shape);
-    const Index panels = ceil_div(shape.rows(), machine_.panel_width);
+    const Sequence sequence = problem.sequence(b);
+    const SequenceShape shape = shape_of(sequence);
+    const SequenceBlocking blocking = block_sequence(shape, machine);
+    std::construct_at(&entries_[b], Entry{sequence, blocking});
+    const Index panels = ceil_div(shape.rows(), panel_width_);
     work += attention_work(shape);
     load.panels += shape.kv_heads * blocking.splits * panels;
     tallest = std::max(tallest, panels);
@@ -54,68 +58,62 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     most_thin_rows_ = std::max(most_thin_rows_, blocking.thin_rows);
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
   }
-  workers_ = workers_for(work, machine.threads);
-  most_panels_ = std::min(tallest, most_panels_per_task(load, workers_, machine));
+  schedule_.workers = workers_for(work, machine.threads);
+  most_panels_ = std::min(tallest, most_panels_per_task(load, schedule_.workers, machine));
 
   number_tasks();
   if (most_thin_rows_ == 0) return;
   most_heads_ =
-      heads_per_task({schedule().tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
+      heads_per_task({schedule_.tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
                       thin_value_group(most_thin_rows_, problem.v_dim(), problem.v.dtype)},
-                     workers_, machine);
+                     schedule_.workers, machine);
   if (most_heads_ > 1) number_tasks();
 }
 
 void AttentionPlan::number_tasks() {
-  starts_[0] = {};
-  for (Index b = 0; b < problem_.batch(); ++b) {
-    const SequenceShape shape = shape_of(problem_.sequence(b));
-    const SequenceBlocking blocking = blocking_of(shape);
-    const Index splits = blocking.splits;
-    const Index head_blocks = ceil_div(shape.kv_heads, heads_together(blocking));
-    const Index row_blocks = ceil_div(shape.rows(), most_panels_ * machine_.panel_width);
-    starts_[b + 1] = {
-        starts_[b].task + head_blocks * splits * row_blocks,
-        starts_[b].partial + (splits > 1 ? shape.kv_heads * splits * shape.rows() : 0)};
+  schedule_.tasks = partials_ = 0;
+  for (Entry& entry : entries_) {
+    const Index rows = entry.sequence.q_len * problem_.group();
+    const Index splits = entry.blocking.splits;
+    entry.head_blocks = ceil_div(problem_.kv_heads(), heads_together(entry.blocking));
+    entry.row_blocks = ceil_div(rows, most_panels_ * panel_width_);
+    entry.first_task = schedule_.tasks;
+    entry.first_partial = partials_;
+    schedule_.tasks += entry.head_blocks * splits * entry.row_blocks;
+    if (splits > 1) partials_ += problem_.kv_heads() * splits * rows;
   }
 }
 
 AttentionTask AttentionPlan::head(Index batch, Index kv_head) const {
-  AttentionTask task = {.batch = batch,
-                        .sequence = problem_.sequence(batch),
-                        .blocking = {},
-                        .kv_head = kv_head,
-                        .rows = {},
-                        .keys = {}};
-  const SequenceShape shape = shape_of(task.sequence);
-  task.blocking = blocking_of(shape);
-  task.rows = {0, shape.rows()};
-  task.first_partial = starts_[batch].partial + kv_head * task.blocking.splits * shape.rows();
-  return task;
+  const Entry& entry = entries_[batch];
+  const Index rows = entry.sequence.q_len * problem_.group();
+  return {.batch = batch,
+          .sequence = entry.sequence,
+          .blocking = entry.blocking,
+          .kv_head = kv_head,
+          .rows = {0, rows},
+          .keys = {},
+          .first_partial = entry.first_partial + kv_head * entry.blocking.splits * rows};
 }
 
 AttentionTask AttentionPlan::task(Index index) const {
-  const Start* after =
-      std::ranges::upper_bound(starts_, starts_ + problem_.batch() + 1, index, {}, &Start::task);
-  const Index batch = after - starts_ - 1;
-  AttentionTask task = head(batch, 0);
-  const SequenceBlocking& blocking = task.blocking;
-  const Index together = heads_together(blocking);
-  const Index head_blocks = ceil_div(problem_.kv_heads(), together);
-  const Index row_blocks = (after->task - starts_[batch].task) / (blocking.splits * head_blocks);
-  index -= starts_[batch].task;
+  const auto entry = std::ranges::upper_bound(entries_, index, {}, &Entry::first_task) - 1;
+  const SequenceBlocking& blocking = entry->blocking;
+  const Index row_blocks = entry->row_blocks;
+  const Index head_blocks = entry->head_blocks;
+  index -= entry->first_task;
   // The heads of one split are neighbours, as their keys often are in memory.
-  const Range heads = piece(index / row_blocks % head_blocks, together, problem_.kv_heads());
-  task.kv_head = heads.begin;
-  task.first_partial += heads.begin * blocking.splits * task.rows.end;
+  const Range heads =
+      piece(index / row_blocks % head_blocks, heads_together(blocking), problem_.kv_heads());
+  AttentionTask task = head(entry - entries_.begin(), heads.begin);
   task.kv_heads = heads.size();
 
   // Later rows go first: under a causal mask they have the most keys, so short tasks come last.
   const Index block = row_blocks - 1 - index % row_blocks;
-  const Index panels = ceil_div(task.rows.end, machine_.panel_width);
+  const Index panels = ceil_div(task.rows.end, panel_width_);
   const auto first_row = [&](Index of_block) {
     const Index panel = of_block * (panels / row_blocks) + std::min(of_block, panels % row_blocks);
-    return panel * machine_.panel_width;
+    return panel * panel_width_;
   };
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;

@@ -1,6 +1,8 @@
 // An attention call as a numbered list of tasks.
 #pragma once
 
+#include <span>
+
 #include "core/buffer.h"
 #include "core/problems.h"
 #include "ops/blocking.h"
@@ -53,21 +55,25 @@ KeyRanges keys_of(const AttentionProblem& problem, const Sequence& sequence, Ran
 
 class AttentionPlan {
  public:
-  // Where each sequence's tasks and partial results begin.
-  struct Start {
-    Index task = 0;
-    Index partial = 0;
+  // What all of a sequence's tasks share.
+  struct Entry {
+    Sequence sequence;
+    SequenceBlocking blocking;
+    Index head_blocks = 0;
+    Index row_blocks = 0;
+    Index first_task = 0;
+    Index first_partial = 0;
   };
-  static Index starts_needed(const AttentionProblem& problem) { return problem.batch() + 1; }
 
-  AttentionPlan(const AttentionProblem& problem, const Machine& machine, Start* starts);
+  // `entries` has room for one for each sequence.
+  AttentionPlan(const AttentionProblem& problem, const Machine& machine, Entry* entries);
 
-  Schedule schedule() const { return {starts_[problem_.batch()].task, workers_}; }
+  Schedule schedule() const { return schedule_; }
   AttentionTask task(Index index) const;
   // A whole KV head, for merging its splits.
   AttentionTask head(Index batch, Index kv_head) const;
 
-  Index partials() const { return starts_[problem_.batch()].partial; }
+  Index partials() const { return partials_; }
   // The most that any one task needs.
   Index most_panels() const { return most_panels_; }
   Index most_heads() const { return most_heads_; }
@@ -77,18 +83,16 @@ class AttentionPlan {
 
  private:
   SequenceShape shape_of(const Sequence& sequence) const;
-  SequenceBlocking blocking_of(const SequenceShape& shape) const {
-    return block_sequence(shape, machine_);
-  }
   Index heads_together(const SequenceBlocking& blocking) const {
     return blocking.wide_rows == 0 ? most_heads_ : 1;
   }
   void number_tasks();
 
   const AttentionProblem& problem_;
-  Machine machine_;
-  Start* starts_;
-  int workers_ = 1;
+  Index panel_width_;
+  std::span<Entry> entries_;
+  Schedule schedule_;
+  Index partials_ = 0;
   Index most_panels_ = 1;
   Index most_heads_ = 1;
   Index most_thin_rows_ = 0;

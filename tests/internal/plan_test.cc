@@ -47,8 +47,8 @@ struct PlannedAttention {
 };
 
 PlannedAttention plan_attention(const AttentionProblem& problem, const Machine& machine) {
-  std::vector<AttentionPlan::Start> starts(AttentionPlan::starts_needed(problem));
-  const AttentionPlan plan(problem, machine, starts.data());
+  std::vector<AttentionPlan::Entry> entries(problem.batch());
+  const AttentionPlan plan(problem, machine, entries.data());
   PlannedAttention planned = {plan.schedule().workers, {}};
   for (Index index = 0; index < plan.schedule().tasks; ++index) {
     const AttentionTask task = plan.task(index);
@@ -98,8 +98,8 @@ TEST_CASE("plan: decode reads a token's heads together, unless that would leave 
     const AttentionProblem problem = {.q = heads_of(1, 32, 1, 128), .k = kv, .v = kv};
     Machine machine = kMachines[0];
     machine.threads = threads;
-    std::vector<AttentionPlan::Start> starts(AttentionPlan::starts_needed(problem));
-    return AttentionPlan(problem, machine, starts.data()).task(0).kv_heads;
+    std::vector<AttentionPlan::Entry> entries(problem.batch());
+    return AttentionPlan(problem, machine, entries.data()).task(0).kv_heads;
   };
   CHECK(heads_in_a_task(by_token, 2) == 8);
   CHECK(heads_in_a_task(by_head, 2) == 1);
