@@ -212,8 +212,10 @@ struct KernelSet {
 
   void (*dot_rows)(const ThinProduct&) = nullptr;  // sums[i][j] = left[i]·right[j]
   void (*mix_rows)(const ThinProduct&) = nullptr;  // sums[i] = Σ left[i][j] * right[j]
-  // dot_rows on words of two bf16 on both sides, where that is faster than widening them.
+  // The same with bf16 on both sides, where that is faster than widening it. dot_bf16_pairs counts
+  // its length in words.
   void (*dot_bf16_pairs)(const ThinProduct&) = nullptr;
+  void (*mix_bf16_pairs)(const ThinProduct&) = nullptr;
 
   // Replace scores by exp(score - max), and update the running state.
   void (*weigh_panel)(const ScorePanel&) = nullptr;

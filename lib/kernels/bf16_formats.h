@@ -9,9 +9,17 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 using Bf16s = hn::Rebind<bfloat16_t, Floats>;
 
 HWY_INLINE V join_bf16(hn::Vec<Bf16s> first, hn::Vec<Bf16s> second) {
+#if HWY_TARGET == HWY_AVX3_ZEN4
+  const hn::Repartition<std::uint16_t, Floats> halves;
+  const V places = join_low_halves(hn::Iota(kWords, 0), hn::Iota(kWords, 2 * lanes()));
+  const auto order = hn::IndicesFromVec(halves, hn::BitCast(halves, places));
+  return hn::BitCast(kFloats, hn::TwoTablesLookupLanes(halves, hn::ResizeBitCast(halves, first),
+                                                       hn::ResizeBitCast(halves, second), order));
+#else
   const hn::RebindToUnsigned<Bf16s> halves;
   return join_low_halves(hn::PromoteTo(kWords, hn::BitCast(halves, first)),
                          hn::PromoteTo(kWords, hn::BitCast(halves, second)));
+#endif
 }
 
 HWY_INLINE V round_to_bf16_pair(V first, V second) {

@@ -64,6 +64,7 @@ KernelSet f32_kernel_set() {
 #ifndef ATTNKIT_TILE_UNIT  // Intel's CPUs choose another target
   set.for_wide_zen = true;
   set.dot_bf16_pairs = Thin<float>::dot<PairMath<bfloat16_t, float> >;
+  set.mix_bf16_pairs = Thin<bfloat16_t>::mix<PairMath<bfloat16_t, float> >;
 #endif
   return set;
 }

@@ -29,7 +29,8 @@ struct Thin<T, std::index_sequence<kHeight...>> {
   }
 
   // Hands each group of right rows to each part. A right row has its own column in `by_right_row`,
-  // which is the sums or the left operand.
+  // which is the sums or the left operand, or shares it with kSharing - 1 others.
+  template <Index kSharing = 1>
   static HWY_INLINE void run(const ThinProduct& product, const Run* tiles,
                              Matrix ThinPart::* by_right_row) {
     const Rows right = product.right;
@@ -53,7 +54,7 @@ struct Thin<T, std::index_sequence<kHeight...>> {
         for (Index row = 0, height = 0; row < part.rows; row += height) {
           height = kNextHeight[part.rows - row];
           ThinPart pass = slice(part, {row, row + height});
-          (pass.*by_right_row).data += first;
+          (pass.*by_right_row).data += first / kSharing;
           tiles[height - 1](group, pass, ahead);
         }
       }
@@ -75,10 +76,11 @@ struct Thin<T, std::index_sequence<kHeight...>> {
     run(product, kTiles, &ThinPart::sums);
   }
 
+  template <class Math = F32Math>
   static void mix(const ThinProduct& product) {
     static constexpr Run kTiles[] = {
-        MixTile<T, kHeight + 1, mix_vectors(kHeight + 1)>::run_or_narrower...};
-    run(product, kTiles, &ThinPart::left);
+        MixTile<T, Math, kHeight + 1, mix_vectors(kHeight + 1)>::run_or_narrower...};
+    run<Math::kStepDepth>(product, kTiles, &ThinPart::left);
   }
 };
 

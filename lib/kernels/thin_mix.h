@@ -11,14 +11,42 @@ namespace {  // keeps the tiles' long names out of the archive
 constexpr bool kHasRaggedTiles = HWY_TARGET == HWY_AVX2;
 
 // kRows left rows against kVectors vectors of each right row. If kRagged, the row ends inside the
-// last vector, which then overlaps the one before.
-template <class T, Index kRows, Index kVectors, bool kRagged = false,
+// last vector, which then overlaps the one before. Where a left word holds two weights, a step
+// takes two right rows.
+template <class T, class Math, Index kRows, Index kVectors, bool kRagged = false,
           class Sums = std::make_index_sequence<kRows * kVectors>>
 struct MixTile;
 
-template <class T, Index kRows, Index kVectors, bool kRagged, std::size_t... kSum>
-struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
+template <class T, class Math, Index kRows, Index kVectors, bool kRagged, std::size_t... kSum>
+struct MixTile<T, Math, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
   using Shape = OuterProduct<kRows, kVectors>;
+  static constexpr Index kDepth = Math::kStepDepth;
+
+  template <bool kFirst, bool kLastAlone = false>
+  static HWY_INLINE void step(const RowCursor<kRows>& left, Index word,
+                              const std::byte* const* right, const ThinPart& part,
+                              Each<kSum>&... sum) {
+    const auto load_left = [&](Index row) HWY_ATTR {
+      const V weights = splat(left[row][word]);
+      return kLastAlone ? from_bits(hn::And(bits_of(weights), hn::Set(kWords, 0xFFFF))) : weights;
+    };
+    const T* values = as<T>(right[kDepth * word] + part.skip);
+    const T* next = kDepth == 2 && !kLastAlone ? as<T>(right[2 * word + 1] + part.skip) : nullptr;
+    const auto load_right = [&](Index vector) HWY_ATTR {
+      if constexpr (kDepth == 2) {
+        const auto load_from = [&](const T* row) HWY_ATTR {
+          if (kVectors == 1) return load_some(Bf16s(), row, part.length);
+          return hn::LoadU(Bf16s(), row + vector * lanes());
+        };
+        return join_bf16(load_from(values), kLastAlone ? hn::Zero(Bf16s()) : load_from(next));
+      } else {
+        if (kVectors == 1) return load_some_f32(kFloats, values, part.length);
+        const bool overlaps = kRagged && vector + 1 == kVectors;
+        return load_wide(values + (overlaps ? part.length - lanes() : vector * lanes()));
+      }
+    };
+    Shape::template add<kFirst, Math>(load_left, load_right, sum...);
+  }
 
   template <class AddOld>
   static HWY_INLINE void finish(const Matrix to, const AddOld& add_old, Each<kSum>... sum) {
@@ -32,31 +60,26 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
                              Each<kSum>... sum) {
     RowCursor<kRows> left(part.left);
     const std::byte* const* right = group.right;
-    const Index overlap = kRagged ? kVectors * lanes() - part.length : 0;
-    const auto step = [&](auto first, Index j) HWY_ATTR __attribute__((always_inline)) {
-      const T* values = as<T>(right[j] + part.skip);
-      const auto load_right = [&](Index vector) HWY_ATTR {
-        if (kVectors == 1) return load_some_f32(kFloats, values, part.length);
-        return load_wide(values + vector * lanes() - (vector + 1 == kVectors ? overlap : 0));
-      };
-      Shape::template add<first>([&](Index i) HWY_ATTR { return splat(left[i][j]); }, load_right,
-                                 sum...);
-    };
     const auto two_steps = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
-      ahead.advance(2 * kRows * kVectors * lanes());
-      step(first, 0);
-      step(std::false_type(), 1);
+      ahead.advance(2 * kDepth * kRows * kVectors * lanes());
+      step<first>(left, 0, right, part, sum...);
+      step<false>(left, 1, right, part, sum...);
       left.advance(2);
-      right += 2;
+      right += 2 * kDepth;
     };
-    if (HWY_LIKELY(group.count >= 2)) {
-      const std::byte* const* const end = right + (group.count & -2);
+    const Index rest = group.count & (2 * kDepth - 1);
+    if (HWY_LIKELY(group.count > rest)) {
+      const std::byte* const* const end = right + (group.count - rest);
       two_steps(std::true_type());
       while (right != end) two_steps(std::false_type());
     }
-    if (HWY_UNLIKELY(group.count % 2 != 0)) step(std::false_type(), 0);
+    if (HWY_UNLIKELY(rest != 0)) {
+      if (kDepth == 1 || rest >= 2) step<false>(left, 0, right, part, sum...);
+      if (kDepth == 2 && rest % 2 != 0) step<false, true>(left, rest / 2, right, part, sum...);
+    }
 
     if constexpr (kRagged) {
+      const Index overlap = kVectors * lanes() - part.length;
       ((sum = Shape::column(kSum) + 1 < kVectors ? sum : hn::SlideDownLanes(kFloats, sum, overlap)),
        ...);
     }
@@ -103,11 +126,11 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
     if (suits(part.length)) return run(group, part, ahead);
     if constexpr (kVectors > 1 && !kRagged) {
       if constexpr (kHasRaggedTiles) {
-        using Ragged = MixTile<T, kRows, kVectors, true>;
+        using Ragged = MixTile<T, Math, kRows, kVectors, true>;
         if (Ragged::suits(part.length)) return Ragged::run(group, part, ahead);
       }
       constexpr Index kNext = kVectors == 4 && kHasRaggedTiles ? 3 : (kVectors + 1) / 2;
-      MixTile<T, kRows, kNext>::run_or_narrower(group, part, ahead);
+      MixTile<T, Math, kRows, kNext>::run_or_narrower(group, part, ahead);
     }
   }
 };

@@ -33,29 +33,32 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
           .keys = keys_of(problem_, sequence, {0, sequence.q_len * problem_.group()}).any,
           .dim = problem_.dim(),
           .v_dim = problem_.v_dim(),
+          .v_type = problem_.v.dtype,
           .short_blocks = problem_.precision == Precision::fast && problem_.windowed(),
           .f32_output = problem_.out.dtype == DType::f32};
 }
 
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine,
                              Entry* entries)
-    : problem_(problem), panel_width_(machine.panel_width), entries_(entries, problem.batch()) {
+    : problem_(problem), machine_(machine), entries_(entries, problem.batch()) {
   double work = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
   Index tallest = 1;
+  Index value_group = 0;
   for (Index b = 0; b < problem.batch(); ++b) {
     const Sequence sequence = problem.sequence(b);
     const SequenceShape shape = shape_of(sequence);
     const SequenceBlocking blocking = block_sequence(shape, machine);
     std::construct_at(&entries_[b], Entry{sequence, blocking});
-    const Index panels = ceil_div(shape.rows(), panel_width_);
+    const Index panels = ceil_div(shape.rows(), machine_.panel_width);
     work += attention_work(shape);
     load.panels += shape.kv_heads * blocking.splits * panels;
     tallest = std::max(tallest, panels);
     longest_block_ =
         std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kDepthUnit)));
     most_thin_rows_ = std::max(most_thin_rows_, blocking.thin_rows);
+    if (blocking.thin_rows > 0) value_group = std::max(value_group, blocking.value_group);
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
   }
   schedule_.workers = workers_for(work, machine.threads);
@@ -63,10 +66,9 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
 
   number_tasks();
   if (most_thin_rows_ == 0) return;
-  most_heads_ =
-      heads_per_task({schedule_.tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
-                      thin_value_group(most_thin_rows_, problem.v_dim(), problem.v.dtype)},
-                     schedule_.workers, machine);
+  most_heads_ = heads_per_task(
+      {schedule_.tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem), value_group},
+      schedule_.workers, machine);
   if (most_heads_ > 1) number_tasks();
 }
 
@@ -76,7 +78,7 @@ void AttentionPlan::number_tasks() {
     const Index rows = entry.sequence.q_len * problem_.group();
     const Index splits = entry.blocking.splits;
     entry.head_blocks = ceil_div(problem_.kv_heads(), heads_together(entry.blocking));
-    entry.row_blocks = ceil_div(rows, most_panels_ * panel_width_);
+    entry.row_blocks = ceil_div(rows, most_panels_ * machine_.panel_width);
     entry.first_task = schedule_.tasks;
     entry.first_partial = partials_;
     schedule_.tasks += entry.head_blocks * splits * entry.row_blocks;
@@ -110,10 +112,10 @@ AttentionTask AttentionPlan::task(Index index) const {
 
   // Later rows go first: under a causal mask they have the most keys, so short tasks come last.
   const Index block = row_blocks - 1 - index % row_blocks;
-  const Index panels = ceil_div(task.rows.end, panel_width_);
+  const Index panels = ceil_div(task.rows.end, machine_.panel_width);
   const auto first_row = [&](Index of_block) {
     const Index panel = of_block * (panels / row_blocks) + std::min(of_block, panels % row_blocks);
-    return panel * panel_width_;
+    return panel * machine_.panel_width;
   };
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;

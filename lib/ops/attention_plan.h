@@ -68,6 +68,7 @@ class AttentionPlan {
   // `entries` has room for one for each sequence.
   AttentionPlan(const AttentionProblem& problem, const Machine& machine, Entry* entries);
 
+  const Machine& machine() const { return machine_; }
   Schedule schedule() const { return schedule_; }
   AttentionTask task(Index index) const;
   // A whole KV head, for merging its splits.
@@ -89,7 +90,7 @@ class AttentionPlan {
   void number_tasks();
 
   const AttentionProblem& problem_;
-  Index panel_width_;
+  Machine machine_;
   std::span<Entry> entries_;
   Schedule schedule_;
   Index partials_ = 0;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/attention_loop.h"
+#include "ops/convert.h"
 
 namespace attnkit {
 
@@ -24,7 +25,7 @@ void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block
 
   const AttentionTask* first_head = panels.front().task;
   ThinBlock block = block_.thin({first_head - heads_, panels.back().task - heads_ + 1}, keys,
-                                task_.blocking.thin_rows, next_block);
+                                task_.blocking, next_block);
   const std::span parts(thin_parts_, panels.size());
   block.keys.parts = block.values.parts = parts;
 
@@ -51,6 +52,7 @@ void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block
     }
     options_.apply(*panel.task, {scores, panel.rows, keys, false}, panel.visibility.open);
     kernels_.weigh_rows({scores.rows(panel.rows.size(), keys.size()), scores, panel.running});
+    if (setup_.thin_in_bf16) narrow_in_place(kernels_, scores, panel.rows.size(), keys.size());
     parts[i] = {.left = scores,
                 .rows = panel.rows.size(),
                 .skip = (panel.task - first_head) * bytes_between_heads(problem_.v),
@@ -59,7 +61,7 @@ void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block
                 .carry = panel.has_sums ? panel.running.carry : nullptr};
     panel.has_sums = true;
   }
-  kernels_.mix_rows(block.values);
+  (setup_.thin_in_bf16 ? kernels_.mix_bf16_pairs : kernels_.mix_rows)(block.values);
 }
 
 }  // namespace attnkit

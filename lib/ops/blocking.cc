@@ -132,6 +132,17 @@ Index most_thin_queries(const SequenceShape& shape, const Machine& machine) {
   return machine.wide_zen && shape.f32_output && shape.dim >= 128 ? 56 : 28;
 }
 
+// Few where memory sets the speed, so that it is read nearly in order.
+Index value_group_for(Index rows, const SequenceShape& shape, const Machine& machine) {
+  constexpr Index kMemoryBoundRows = 2;  // in any type
+  if (machine.wide_zen && rows <= 8) {
+    const Index bytes = shape.v_dim * size_of(shape.v_type) * (rows <= kMemoryBoundRows ? 2 : 1);
+    return bytes <= 128 ? 32 : bytes <= 384 ? 16 : 8;
+  }
+  if (rows <= kMemoryBoundRows) return shape.v_dim <= 16 ? 32 : shape.v_dim <= 48 ? 16 : 8;
+  return rows <= kThinRowsOnePass && shape.v_type == DType::f32 ? 16 : 32;
+}
+
 // Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
 void shorten_runs(const SequenceShape& shape, SequenceBlocking& blocking) {
   const Index quarter = std::clamp<Index>(even_size(shape.dim, 4, 16), 16, kDepthBlock);
@@ -269,6 +280,7 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
     if (rows <= most_thin_queries(shape, machine)) blocking.wide_rows = 0;
   }
   blocking.thin_rows = rows - blocking.wide_rows;
+  blocking.value_group = value_group_for(blocking.thin_rows, shape, machine);
   blocking.fast_pays = blocking.wide_rows >= 48 && shape.kv_len >= 32;
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
   // CPUs with 32 registers have a larger one.
@@ -318,6 +330,28 @@ Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine
       std::clamp<Index>(load.panels / workers, 1, ceil_div(64 / finer, machine.panel_width));
   return std::clamp<Index>(coarser * load.panels / (finer * kTasksPerWorker * workers), least,
                            most);
+}
+
+ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
+                         const Machine& machine) {
+  const Index rows = blocking.thin_rows;
+  // One f32 row along one head does little but load, and most hardware follows that by itself.
+  if (rows == 1 && source.heads == 1 && source.gapless_f32 && !machine.wide_zen) return {};
+  // A longer lead would crowd the L1 cache.
+  const Index lead = (machine.wide_zen ? 10240 : 3072) / std::max(source.bytes, kCacheLine);
+  const auto lead_of = [&](Index group) {
+    return round_up(std::max(lead, group * 3 / 4), kStreams);
+  };
+  ThinReading reading = {.value_lead = lead_of(blocking.value_group)};
+  // So would a whole group of long tokens, which waits there while the heads take their turns.
+  if (machine.wide_zen && rows <= kThinRowsOnePass && source.bytes >= 4096) {
+    reading.key_group = kStreams;
+  }
+  // Keys that take several passes are wanted all at once by the first, so they are fetched sooner
+  // if they are short enough to wait in L1.
+  const bool sooner = rows > kThinRowsOnePass && source.bytes <= 512;
+  reading.key_lead = std::max(lead_of(reading.key_group), sooner ? 2 * kDotGroup : 0);
+  return reading;
 }
 
 // Reading one head's part of each token wastes most of what the hardware prefetches, so a task

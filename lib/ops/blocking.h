@@ -132,6 +132,7 @@ struct SequenceShape {
   Range keys;  // that any query may see
   Index dim = 0;
   Index v_dim = 0;
+  DType v_type = DType::f32;  // the caller's, so that a widened copy is summed in the same order
   // Fast arithmetic skips partly hidden blocks, so under a window it wants them short.
   bool short_blocks = false;
   bool f32_output = true;  // rounding to a shorter type hides the error of long sums
@@ -144,6 +145,7 @@ struct SequenceBlocking {
   Index wide_rows = 0;  // these run with queries across the lanes
   Index thin_rows = 0;  // and these, the rest, as thin products
   Index key_block = 0;
+  Index value_group = 0;          // the values that thin panels take together
   Index score_run = kDepthBlock;  // the terms of a wide panel's score that f32 sums at a time
   Index leading_keys = 0;         // the sequence's first keys, which take leading_run instead
   Index leading_run = 0;
@@ -159,27 +161,6 @@ inline constexpr Range kFastDims = {32, 4097};
 // Longer rows are streams that the hardware prefetches well by itself.
 constexpr bool prefetches_rows(Index length) { return length < 256; }
 
-// The values that thin panels take together: few where memory sets the speed, so that it is read
-// nearly in order. `type` is the caller's, so that a widened copy is summed in the same order.
-constexpr Index thin_value_group(Index rows, Index v_dim, DType type) {
-  constexpr Index kMemoryBoundRows = 2;  // in any type
-  if (rows <= kMemoryBoundRows) return v_dim <= 16 ? 32 : v_dim <= 48 ? 16 : 8;
-  return rows <= kThinRowsOnePass && type == DType::f32 ? 16 : 32;
-}
-
-// How many rows a thin product prefetches ahead of itself. More would crowd the L1 cache.
-constexpr Index thin_lead(Index row_bytes, Index group, bool wide_zen) {
-  const Index bytes = wide_zen ? 10240 : 3072;
-  return round_up(std::max(bytes / std::max(row_bytes, kCacheLine), group * 3 / 4), kStreams);
-}
-
-// Keys that take several passes are wanted all at once by the first, so they are fetched sooner if
-// they are short enough to wait in L1.
-constexpr Index thin_key_lead(Index row_bytes, Index rows, bool wide_zen) {
-  const bool sooner = rows > kThinRowsOnePass && row_bytes <= 512;
-  return std::max(thin_lead(row_bytes, kDotGroup, wide_zen), sooner ? 2 * kDotGroup : 0);
-}
-
 // The caches and the threads have no say in this.
 SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machine);
 
@@ -194,6 +175,23 @@ struct AttentionLoad {
 };
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine);
+
+// What thin panels read of each token.
+struct ThinSource {
+  Index heads = 1;
+  Index bytes = 0;           // from the start of the first head to the end of the last
+  bool gapless_f32 = false;  // and each token follows the last
+};
+
+// A lead is how many rows a product prefetches ahead of itself. None of this changes a sum.
+struct ThinReading {
+  Index key_group = kDotGroup;
+  Index key_lead = 0;
+  Index value_lead = 0;
+};
+
+ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
+                         const Machine& machine);
 
 struct ThinLoad {
   Index tasks = 0;  // with one KV head each

@@ -39,6 +39,13 @@ Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Ra
   return copy;
 }
 
+Rows narrow_in_place(const KernelSet& kernels, const Matrix& values, Index count, Index length) {
+  MutableRows out = values.mutable_rows(count, length);
+  out.type = DType::bf16;
+  kernels.store(values, {}, out);
+  return {out.type, count, length, 1, out.first, out.stride};
+}
+
 void convert(const KernelSet& kernels, const View& from, const MutableView& to) {
   constexpr Index kChunk = 1024;
   alignas(kCacheLine) std::array<float, kChunk + 128> values;  // room for the longest SVE vectors

@@ -33,6 +33,9 @@ void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range 
 Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                     const Matrix& copy);
 
+// Rounds rows of scratch to bf16, each at the start of its own room.
+Rows narrow_in_place(const KernelSet& kernels, const Matrix& values, Index count, Index length);
+
 // Copies `from` to `to`, which has the same shape and any floating-point type.
 void convert(const KernelSet& kernels, const View& from, const MutableView& to);
 

@@ -84,6 +84,9 @@ void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
   if (keys_.step != 1) keys_ = widened(keys_, key_copy_);
   if (values_.step != 1 || screen) values_ = widened(values_, value_copy_);
   if (screen) screen_values();
+  if (setup_.thin_in_bf16 && values_.type != DType::bf16) {
+    values_ = narrow_in_place(setup_.kernels, value_copy_, values_.count, values_.length);
+  }
 }
 
 // Thin products prefetch for themselves, and need only a start.
@@ -91,8 +94,9 @@ Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
   const View& k = setup_.problem.k;
   if (keys.empty() || k.strides[3] != 1) return {};
   const Index bytes = bytes_across(k, task.kv_heads);
-  const Index lead = thin_key_lead(bytes, task.blocking.thin_rows, setup_.kernels.for_wide_zen);
-  const Index count = std::min(lead, keys.size());
+  const ThinReading reading =
+      plan_reading({task.kv_heads, bytes}, task.blocking, setup_.plan.machine());
+  const Index count = std::min(reading.key_lead, keys.size());
   const Interleaving order(keys.size(), kStreams);
   for (Index i = 0; i < count; ++i) {
     upcoming_[i] = setup_.problem.key_row(k, task.batch, task.sequence, task.kv_head,
@@ -113,7 +117,8 @@ Upcoming KeyBlock::upcoming(const AttentionTask& task, Range keys) {
 }
 
 // Each product prefetches a few rows ahead of itself, and so runs on into the operand of the next.
-ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& next_block) const {
+ThinBlock KeyBlock::thin(Range heads, Range keys, const SequenceBlocking& blocking,
+                         const Upcoming& next_block) const {
   const AttentionProblem& problem = setup_.problem;
   const Index count = keys.size();
   const auto ordered = [&](Rows all, const View& view, const std::byte** table) {
@@ -121,18 +126,19 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, Index rows, const Upcoming& ne
     return interleave(all.slice({keys.begin - range_.begin, keys.end - range_.begin}), kStreams,
                       table);
   };
-  ThinBlock block = {{.right = ordered(keys_, problem.k, thin_order_), .group = kDotGroup},
-                     {.right = ordered(values_, problem.v, thin_order_ + count),
-                      .group = thin_value_group(rows, problem.v_dim(), problem.v.dtype)}};
   const Index bytes =
       std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
-  // One f32 row along one head does little but load, and most hardware follows that by itself.
-  const bool wide_zen = setup_.kernels.for_wide_zen;
-  const bool in_order = heads.size() == 1 && !problem.paged() && bytes >= std::abs(keys_.stride);
-  if (in_order && rows == 1 && problem.v.dtype == DType::f32 && !wide_zen) return block;
+  const bool gapless_f32 =
+      !problem.paged() && bytes >= std::abs(keys_.stride) && problem.v.dtype == DType::f32;
+  const ThinReading reading =
+      plan_reading({heads.size(), bytes, gapless_f32}, blocking, setup_.plan.machine());
+  ThinBlock block = {
+      {.right = ordered(keys_, problem.k, thin_order_), .group = reading.key_group},
+      {.right = ordered(values_, problem.v, thin_order_ + count), .group = blocking.value_group}};
+  if (reading.key_lead == 0) return block;
 
-  const Index key_lead = std::min(thin_key_lead(bytes, rows, wide_zen), count);
-  const Index value_lead = std::min(thin_lead(bytes, block.values.group, wide_zen), count);
+  const Index key_lead = std::min(reading.key_lead, count);
+  const Index value_lead = std::min(reading.value_lead, count);
   const Index beyond = std::min(key_lead, next_block.count);
   std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
   block.keys.upcoming = {thin_order_ + key_lead, count - key_lead + value_lead, bytes};

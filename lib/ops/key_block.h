@@ -17,7 +17,7 @@ struct AttentionSetup {
   const KernelSet& kernels;
   const Arithmetic& exact;
   const Arithmetic* fast;  // null unless it was asked for and would pay
-  bool thin_in_bf16;       // thin panels' scores come from dot_bf16_pairs
+  bool thin_in_bf16;       // thin panels use dot_bf16_pairs and mix_bf16_pairs
 };
 
 // Left operands for the two products of a wide panel.
@@ -52,7 +52,8 @@ class KeyBlock {
 
   const PackedBlock& packed(const Arithmetic& arithmetic);
   // The rows start at the first of `heads`, which are counted from the task's first.
-  ThinBlock thin(Range heads, Range keys, Index rows, const Upcoming& next_block) const;
+  ThinBlock thin(Range heads, Range keys, const SequenceBlocking& blocking,
+                 const Upcoming& next_block) const;
   float* work() const { return work_; }  // for packing any operand of this call
 
  private:

@@ -8,9 +8,11 @@ namespace {
 void for_each_variant(Index kv_len, const std::function<void(AttentionCase)>& check) {
   Random random(kv_len);
   for (const DType type : kFloatTypes) {
-    for (const Index q_len : {3, 35 + rounds(100)}) {
+    // bf16 decode has kernels of its own for heads of even size.
+    for (const auto& [q_len, dim] :
+         {std::pair<Index, Index>{3, 33}, {3, 34}, {35 + rounds(100), 33}}) {
       AttentionCase call =
-          plain_attention(random, {.heads = 2, .q_len = q_len, .kv_len = kv_len, .dim = 33}, type);
+          plain_attention(random, {.heads = 2, .q_len = q_len, .kv_len = kv_len, .dim = dim}, type);
       for (const Precision precision : {Precision::exact, Precision::fast}) {
         call.options.plain.precision = precision;
         INFO(call.describe());
@@ -140,6 +142,20 @@ TEST_CASE("attention: a NaN that a row can see makes it NaN") {
       check_nan(call.run(context).out);
     });
   });
+}
+
+TEST_CASE("attention: an infinite value at the last key stays infinite, in decode") {
+  Random random(2);
+  for (const DType type : kFloatTypes) {
+    for (const Index kv_len : {2, 3, 5, 37}) {
+      const AttentionCase call = plain_attention(random, {.kv_len = kv_len, .dim = 34}, type);
+      call.v.select(2, kv_len - 1).fill(kInf);
+      INFO(call.describe());
+      for_each_context(kernel_subjects(), [&](const Context& context) {
+        CHECK_EXACTLY(call.run(context).out, Values(34, kInf));
+      });
+    }
+  }
 }
 
 TEST_CASE("attention: a NaN query changes no bit of the other rows") {
