@@ -99,6 +99,7 @@ struct Arithmetic {
   // Must bracket a thread's calls to multiply, if set.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
+  bool has_narrow_tiles = false;  // which never read the second half of a narrow panel's lanes
 };
 
 inline constexpr Index kMostThinRows = 32;
@@ -169,6 +170,7 @@ struct MaskSummary {
 struct ScorePanel {
   float* scores;  // [key][lane]
   Index keys;
+  Index lanes;  // the rest are left alone
   Running running;
   Extremes extremes;  // if they are known, that saves a pass
 };
@@ -233,6 +235,8 @@ struct KernelSet {
   void (*build_bias)(const BiasRow&, Index keys, float* bias) = nullptr;
   // Where the bias is -inf the score becomes -inf, whatever it was.
   void (*add_bias)(const float* bias, Index count, float* scores) = nullptr;
+  // In a panel of scores, each lane gets -inf outside its keys from `begins` to `ends`.
+  void (*hide_keys)(const float* begins, const float* ends, Index keys, float* scores) = nullptr;
   MaskSummary (*summarise_mask)(const Rows& mask) = nullptr;
   bool (*all_finite)(const float* values, Index count) = nullptr;
 

@@ -34,6 +34,15 @@ constexpr Index kBf16Unit = 2;
 #endif
 constexpr Format kBf16Right = Paired<Bf16Encoder<kBf16Unit> >::kRight;
 
+template <class Math>
+constexpr Arithmetic on_tiles(const Format& left, const Format& right, float error = 0) {
+  return {.left = left,
+          .right = right,
+          .multiply = multiply<Math>,
+          .error = error,
+          .has_narrow_tiles = kHasNarrowTiles<Math>};
+}
+
 // The bf16 and fast arithmetics, where the target has instructions that make them pay.
 void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
   [[maybe_unused]] constexpr Format kBf16Left = {kBf16Unit, kBf16Unit / 2,
@@ -44,12 +53,12 @@ void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
                                               Paired<SplitBf16Encoder<false> >::kRight, 3e-6F);
 #else
 #if HWY_NATIVE_DOT_BF16
-  set.bf16 = {kBf16Left, kBf16Right, multiply<PairMath<bfloat16_t, float> >};
+  set.bf16 = on_tiles<PairMath<bfloat16_t, float> >(kBf16Left, kBf16Right);
 #endif
   // Plain AVX-512 has two vector ports, so a multiply and an add for each pair gain nothing there.
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3
-  set.fast = {Paired<Int16Encoder<true> >::kLeft, Paired<Int16Encoder<false> >::kRight,
-              multiply<PairMath<std::int16_t, std::int32_t> >, 1e-5F};
+  set.fast = on_tiles<PairMath<std::int16_t, std::int32_t> >(
+      Paired<Int16Encoder<true> >::kLeft, Paired<Int16Encoder<false> >::kRight, 1e-5F);
 #endif
 #endif
 }
@@ -71,20 +80,15 @@ KernelSet f32_kernel_set() {
 
 #else
 
-template <class Math>
-constexpr Arithmetic f32_by(const Format& right) {
-  return {.left = kF32Left, .right = right, .multiply = multiply<Math>};
-}
-
 KernelSet f32_kernel_set() {
   KernelSet set = {
       .lanes = lanes(),
       .panel_width = panel_width(),
       .tile_rows = kTileRows,
       .f32_rows = kF32Left,
-      .f32 = {kF32TileLeft, kF32Right, multiply<F32TileMath>},
-      .f32_by_bf16 = f32_by<Bf16WeightsMath>(kBf16Right),
-      .f32_by_f16 = f32_by<F16WeightsMath>({2, 1, pack_f16_right}),
+      .f32 = on_tiles<F32TileMath>(kF32TileLeft, kF32Right),
+      .f32_by_bf16 = on_tiles<Bf16WeightsMath>(kF32Left, kBf16Right),
+      .f32_by_f16 = on_tiles<F16WeightsMath>(kF32Left, {2, 1, pack_f16_right}),
       .bf16 = {},
       .fast = {},
       .dot_rows = dot_rows,
@@ -97,6 +101,7 @@ KernelSet f32_kernel_set() {
       .softcap = softcap,
       .build_bias = build_bias,
       .add_bias = add_bias,
+      .hide_keys = hide_keys,
       .summarise_mask = summarise_mask,
       .all_finite = all_finite,
       .widen = widen,

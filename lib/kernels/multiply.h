@@ -64,9 +64,9 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
   }
 };
 
-// A panel of 32 lanes is often half empty. For smaller ones, or widened weights, it would not pay.
+// For widened weights they would not pay.
 template <class Math>
-constexpr bool kHasNarrowTiles = HWY_ARCH_X86 && kManyRegisters && Math::kRightRows == 2;
+constexpr bool kHasNarrowTiles = kHasNarrowPanels && Math::kRightRows == 2;
 
 template <class Math>
 void multiply(const Product& shared) {

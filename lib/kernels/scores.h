@@ -29,6 +29,10 @@ inline void widen_boolean(const Rows& mask, float* bias) {
   }
 }
 
+HWY_INLINE hn::Mask<Floats> is_within(V key, V begin, V end) {
+  return hn::And(hn::Ge(key, begin), hn::Lt(key, end));
+}
+
 inline void build_bias(const BiasRow& row, Index keys, float* bias) {
   const bool masked = row.mask.count > 0;
   if (masked && row.mask.type == DType::boolean) {
@@ -44,8 +48,7 @@ inline void build_bias(const BiasRow& row, Index keys, float* bias) {
   for (Index i = 0; i < keys; i += lanes()) {
     const V added = masked ? load(bias + i) : hn::Zero(kFloats);
     const V value = hn::NegMulAdd(slope, hn::AbsDiff(position, key), added);
-    put(hn::IfThenElse(hn::And(hn::Ge(key, begin), hn::Lt(key, end)), value, splat(-kInfinity)),
-        bias + i);
+    put(hn::IfThenElse(is_within(key, begin, end), value, splat(-kInfinity)), bias + i);
     key = hn::Add(key, splat(static_cast<float>(lanes())));
   }
 }
@@ -55,6 +58,18 @@ inline void add_bias(const float* bias, Index count, float* scores) {
     const V added = load(bias + i);
     put(hn::IfThenElse(hn::Eq(added, splat(-kInfinity)), added, hn::Add(load(scores + i), added)),
         scores + i);
+  }
+}
+
+inline void hide_keys(const float* begins, const float* ends, Index keys, float* scores) {
+  for (Index lane = 0; lane < panel_width(); lane += lanes()) {
+    const V begin = load(begins + lane);
+    const V end = load(ends + lane);
+    V key = hn::Zero(kFloats);
+    for (Index i = 0; i < keys; ++i, key = hn::Add(key, splat(1))) {
+      float* const at = scores + i * panel_width() + lane;
+      put(hn::IfThenElse(is_within(key, begin, end), load(at), splat(-kInfinity)), at);
+    }
   }
 }
 

@@ -43,6 +43,8 @@ using Each = V;  // expands a pack of indices into a pack of vectors
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr Index kRegisters = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 16 : 32;
 constexpr bool kManyRegisters = kRegisters == 32;
+// A panel of 32 lanes is often half empty, and then is worth treating as one of 16.
+constexpr bool kHasNarrowPanels = HWY_ARCH_X86 && kManyRegisters;
 
 HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(kFloats)); }
 

@@ -78,29 +78,45 @@ HWY_INLINE V weigh_vector(V x, V max, float* out) {
   return weight;
 }
 
-// Two vectors of lanes. Returns their sums in `sum_low` and `sum_high`.
+template <class... Vectors>
+HWY_INLINE void put_spaced(float* to, Index gap, Vectors... values) {
+  ((put(values, to), to += gap), ...);
+}
+
+// One vector of a panel's lanes. Returns their sums.
 template <bool kRough, bool kFloor>
-HWY_INLINE void weigh_strip(float* key, Index keys, V max_low, V max_high, V& sum_low,
-                            V& sum_high) {
+HWY_INLINE V weigh_strip(float* key, Index keys, V max) {
   const Index width = panel_width();
-  const Index n = lanes();
-  for (Index pair = 0; pair < keys / 2; ++pair, key += 2 * width) {
-    V low = hn::Sub(load(key), max_low);
-    V high = hn::Sub(load(key + n), max_high);
-    V next_low = hn::Sub(load(key + width), max_low);
-    V next_high = hn::Sub(load(key + width + n), max_high);
-    exponentiate<kRough, kFloor>(low, high, next_low, next_high);
-    put(low, key);
-    put(high, key + n);
-    put(next_low, key + width);
-    put(next_high, key + width + n);
+  V sum = hn::Zero(kFloats);
+  for (const float* end = key + round_down(keys, 4) * width; key != end; key += 4 * width) {
+    V first = hn::Sub(load(key), max);
+    V second = hn::Sub(load(key + width), max);
+    V third = hn::Sub(load(key + 2 * width), max);
+    V fourth = hn::Sub(load(key + 3 * width), max);
+    exponentiate<kRough, kFloor>(first, second, third, fourth);
+    put_spaced(key, width, first, second, third, fourth);
     // In key order, so that the bits do not depend on where the block's hidden keys were cut off.
-    sum_low = hn::Add(hn::Add(sum_low, low), next_low);
-    sum_high = hn::Add(hn::Add(sum_high, high), next_high);
+    sum = hn::Add(hn::Add(hn::Add(hn::Add(sum, first), second), third), fourth);
   }
-  if (keys % 2 == 0) return;
-  sum_low = hn::Add(sum_low, weigh_vector<false>(load(key), max_low, key));
-  sum_high = hn::Add(sum_high, weigh_vector<false>(load(key + n), max_high, key + n));
+  for (Index rest = keys % 4; rest > 0; --rest, key += width) {
+    V weight = hn::Sub(load(key), max);
+    exponentiate<kRough>(weight);
+    put(weight, key);
+    sum = hn::Add(sum, weight);
+  }
+  return sum;
+}
+
+HWY_INLINE V strip_max(const float* key, Index keys, V least) {
+  const Index width = panel_width();
+  V even = least;
+  V odd = least;
+  HWY_UNROLL(2)
+  for (Index pair = 0; pair < keys / 2; ++pair, key += 2 * width) {
+    even = hn::Max(even, load(key));
+    odd = hn::Max(odd, load(key + width));
+  }
+  return hn::Max(keys % 2 != 0 ? hn::Max(even, load(key)) : even, odd);
 }
 
 HWY_INLINE void advance(const Running& running, Index lane, V max, V sum) {
@@ -113,37 +129,17 @@ HWY_INLINE void advance(const Running& running, Index lane, V max, V sum) {
 // A NaN score may or may not reach the max, but it always reaches the sum.
 template <bool kRough>
 void weigh_panel(const ScorePanel& shared) {
-  const auto [scores, keys, running, extremes] = shared;
-  const Index width = panel_width();
-  for (Index lane = 0; lane < width; lane += 2 * lanes()) {
-    const Index upper = lane + lanes();
-    V max_low = load(running.max + lane);
-    V max_high = load(running.max + upper);
-    bool above_floor = false;
-    if (extremes) {
-      max_low = hn::Max(max_low, load(extremes.greatest + lane));
-      max_high = hn::Max(max_high, load(extremes.greatest + upper));
-      const auto is_above = [&](Index at, V max) HWY_ATTR {
-        return hn::Ge(hn::Sub(load(extremes.least + at), max), splat(kExpFloor));
-      };
-      above_floor =
-          hn::AllTrue(kFloats, hn::And(is_above(lane, max_low), is_above(upper, max_high)));
-    } else {
-      HWY_UNROLL(4)
-      for (Index key = 0; key < keys; ++key) {
-        max_low = hn::Max(max_low, load(scores + key * width + lane));
-        max_high = hn::Max(max_high, load(scores + key * width + upper));
-      }
-    }
-    V sum_low = hn::Zero(kFloats);
-    V sum_high = hn::Zero(kFloats);
-    if (above_floor) {
-      weigh_strip<kRough, false>(scores + lane, keys, max_low, max_high, sum_low, sum_high);
-    } else {
-      weigh_strip<kRough, true>(scores + lane, keys, max_low, max_high, sum_low, sum_high);
-    }
-    advance(running, lane, max_low, sum_low);
-    advance(running, upper, max_high, sum_high);
+  const auto [scores, keys, used, running, extremes] = shared;
+  for (Index lane = 0; lane < used; lane += lanes()) {
+    const V old = load(running.max + lane);
+    const V max = extremes ? hn::Max(old, load(extremes.greatest + lane))
+                           : strip_max(scores + lane, keys, old);
+    const bool above_floor =
+        extremes &&
+        hn::AllTrue(kFloats, hn::Ge(hn::Sub(load(extremes.least + lane), max), splat(kExpFloor)));
+    advance(running, lane, max,
+            above_floor ? weigh_strip<kRough, false>(scores + lane, keys, max)
+                        : weigh_strip<kRough, true>(scores + lane, keys, max));
   }
 }
 
@@ -159,11 +155,6 @@ HWY_INLINE float row_max(const float* x, Index length, float least) {
   for (; i + n <= length; i += n) first = hn::Max(first, load(x + i));
   if (i < length) second = hn::Max(second, hn::LoadNOr(second, kFloats, x + i, length - i));
   return hn::ReduceMax(kFloats, hn::Max(first, second));
-}
-
-template <class... Vectors>
-HWY_INLINE void put_spaced(float* to, Index gap, Vectors... values) {
-  ((put(values, to), to += gap), ...);
 }
 
 // Four vectors that lie `gap` apart. Returns the sum of their weights.

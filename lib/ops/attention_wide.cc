@@ -119,8 +119,10 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
   }
   score_wide(panel, arithmetic, keys, extremes, upcoming);
   options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
+  const bool narrow = is_narrow(panel.rows.size(), width_);
+  const Index lanes = narrow && arithmetic.has_narrow_tiles ? width_ / 2 : width_;
   (exact ? kernels_.weigh_panel
-         : kernels_.weigh_panel_roughly)({scores_, keys.size(), panel.running, extremes});
+         : kernels_.weigh_panel_roughly)({scores_, keys.size(), lanes, panel.running, extremes});
 
   const bool in_f32 = &arithmetic == &kernels_.f32;
   if (!in_f32) {
@@ -135,7 +137,7 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
        .sums = panel.sums,
        .carry = panel.has_sums ? panel.running.carry : nullptr,
        .upcoming = upcoming.share(1, 2),
-       .narrow = is_narrow(panel.rows.size(), width_)});
+       .narrow = narrow});
   panel.has_sums = true;
 }
 

@@ -12,6 +12,7 @@ ScoreOptions::ScoreOptions(Arena& arena, const AttentionSetup& setup)
   mask_rows_ = arena.take<const std::byte*>(width);
   bias_ = take_matrix(arena, width, keys, width);
   bias_panel_ = {arena.take<float>(keys * width), width};
+  visible_ = {arena.take<float>(2 * width), width};
 }
 
 Rows ScoreOptions::mask_row(const AttentionTask& task, Index head, Index query, Range keys) const {
@@ -40,8 +41,26 @@ Visibility ScoreOptions::visibility(const AttentionTask& task, Range rows, const
   return {keys, intersection(ranges.all, keys)};
 }
 
+void ScoreOptions::hide_keys(const AttentionTask& task, const Scores& scores, Range keys) const {
+  const auto place_of = [&](Index key) {
+    return static_cast<float>(std::clamp(key, keys.begin, keys.end) - keys.begin);
+  };
+  const Index width = kernels_.panel_width;
+  std::fill_n(visible_.data, 2 * width, 0.0F);
+  for_each_row(problem_, task, scores.rows, [&](Index i, Index /*head*/, Index query) {
+    const Range visible = problem_.visible_keys(task.sequence, query);
+    visible_[0][i] = place_of(visible.begin);
+    visible_[1][i] = place_of(visible.end);
+  });
+  kernels_.hide_keys(visible_[0], visible_[1], keys.size(),
+                     scores.values[keys.begin - scores.keys.begin]);
+}
+
 void ScoreOptions::add_bias(const AttentionTask& task, const Scores& scores, Range keys) const {
   if (keys.empty()) return;
+  if (scores.wide && !problem_.mask && problem_.alibi_slopes.empty()) {
+    return hide_keys(task, scores, keys);
+  }
   for_each_row(problem_, task, scores.rows, [&](Index i, Index head, Index query) {
     const Range visible = problem_.visible_keys(task.sequence, query);
     kernels_.build_bias(

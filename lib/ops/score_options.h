@@ -35,6 +35,8 @@ class ScoreOptions {
 
  private:
   Rows mask_row(const AttentionTask& task, Index head, Index query, Range keys) const;
+  // What add_bias comes to in a wide panel, if only lengths and positions hide keys.
+  void hide_keys(const AttentionTask& task, const Scores& scores, Range keys) const;
   void add_bias(const AttentionTask& task, const Scores& scores, Range keys) const;
 
   const AttentionProblem& problem_;
@@ -42,6 +44,7 @@ class ScoreOptions {
   const std::byte** mask_rows_;
   Matrix bias_;        // [row][key]
   Matrix bias_panel_;  // [key][lane]
+  Matrix visible_;     // [begin, end][lane]
 };
 
 }  // namespace attnkit
