@@ -76,6 +76,7 @@ struct Product {
   Matrix sums;
   const float* carry = nullptr;       // null: the old sums are not read
   const float* next_right = nullptr;  // a panel to prefetch during the last one
+  Index lead = 0;  // if given, a lone tile prefetches in order, this many bytes ahead of itself
   Upcoming upcoming{};
   Extremes extremes{};  // extended to take in the new sums
   // The new sums may go to `out` instead, plus an offset for each lane if given.
@@ -105,8 +106,6 @@ struct Arithmetic {
 inline constexpr Index kMostThinRows = 32;
 inline constexpr Index kDotGroup = 12;
 inline constexpr Index kLargestMixGroup = 64;
-// Memory delivers about half as much again when this many streams are read in turn.
-inline constexpr Index kStreams = 4;
 
 // A few f32 rows, and the stretch of each right row that they meet.
 struct ThinPart {

@@ -8,15 +8,19 @@
 
 namespace attnkit {
 
+// Memory delivers about half as much again when this many streams are read in turn.
+inline constexpr Index kStreams = 4;
+
 // Memory that will be needed soon, for a product to prefetch while it runs.
 struct Upcoming {
   const std::byte* const* rows = nullptr;
   Index count = 0;
   Index bytes = 0;  // of each
 
+  // Shares are cut at multiples of kStreams. The last few rows are left out.
   Upcoming share(Index index, Index shares) const {
-    const Index first = count * index / shares;
-    return {rows + first, count * (index + 1) / shares - first, bytes};
+    const auto start = [&](Index i) { return count / kStreams * i / shares * kStreams; };
+    return {rows + start(index), start(index + 1) - start(index), bytes};
   }
 };
 

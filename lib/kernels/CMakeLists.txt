@@ -33,7 +33,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   attnkit_add_kernels(attnkit neon_bf16 HWY_NEON_BF16)
   attnkit_add_kernels(attnkit neon HWY_NEON_WITHOUT_AES)
 else()
-  # These two take their f32 kernels from avx512, and compile only what they add to it.
+  # These two start from the kernels of avx512, and compile only what they add or replace.
   if(ATTNKIT_TARGETS MATCHES "amx|avx512")
     list(APPEND ATTNKIT_TARGETS avx512)
   endif()

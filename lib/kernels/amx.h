@@ -64,7 +64,7 @@ struct Amx {
 
   // Each block is finished while the tile unit works on the next.
   static HWY_INLINE void multiply_panel(const Product& product, Index blocks,
-                                        Prefetcher& upcoming) {
+                                        StreamPrefetcher::Turns& turns) {
     const Index words = ceil_div(product.depth, 32) * kUnitWords;
     const float* next = next_panel(product);
     Lookahead ahead;
@@ -82,7 +82,7 @@ struct Amx {
       } else {
         sum_block<false>(left, product.right.words, words, ahead, out);
       }
-      upcoming.advance();
+      turns.next();
       if (block > 0)
         finish_block(product, piece(block - 1, kBlock, product.rows), sums[1 - block % 2]);
     }
@@ -93,8 +93,9 @@ struct Amx {
     Product product = shared;  // a copy, which the stores cannot alias
     const Index blocks = ceil_div(product.rows, kBlock);
     if (blocks == 0) return;
-    Prefetcher upcoming(product.upcoming, blocks * product.panels.count);
-    do multiply_panel(product, blocks, upcoming);
+    auto upcoming = StreamPrefetcher::over_turns(product.upcoming, blocks * product.panels.count);
+    StreamPrefetcher::Turns turns(upcoming);
+    do multiply_panel(product, blocks, turns);
     while (to_next_panel(product));
   }
 

@@ -72,6 +72,8 @@ KernelSet f32_kernel_set() {
   set.store_panel = store_panel;
 #ifndef ATTNKIT_TILE_UNIT  // Intel's CPUs choose another target
   set.for_wide_zen = true;
+  // Zen has the loads to broadcast every row, so rows need not be packed in pairs.
+  set.f32 = on_tiles<F32Math>(set.f32_rows, set.f32.right);
   set.dot_bf16_pairs = Thin<float>::dot<PairMath<bfloat16_t, float> >;
   set.mix_bf16_pairs = Thin<bfloat16_t>::mix<PairMath<bfloat16_t, float> >;
 #endif

@@ -14,10 +14,11 @@ HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
       product.right.words.stride == panel_width() && product.unpacked.data == nullptr;
   if (!streams) return Lookahead::in_order(0);  // stands still: no packed panel lies ahead
   const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), tiles);
+  const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
   const bool two_lines_do = HWY_MAX_BYTES < kCacheLine || pace <= 2 * kCacheLine;
+  if (tiles == 1 && product.lead > 0) return Lookahead::by_lead(pace, bytes, product.lead);
   if (tiles > Math::kRightRows && two_lines_do) return Lookahead::in_order(pace);
   // So few rows that memory sets the speed, or with two tiles nearly does.
-  const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
   if (tiles == 1) return Lookahead::in_four_panels(pace, bytes);
   return two_lines_do ? Lookahead::in_halves(pace, bytes) : Lookahead::in_quarters(pace, bytes);
 }
@@ -28,7 +29,7 @@ struct Tiles;
 
 template <class Math, bool kPrefetch, class Right, bool kNarrow, std::size_t... kHeight>
 struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
-  using Run = void (*)(const Product&, Range, Lookahead&, Prefetcher&);
+  using Run = void (*)(const Product&, Range, Lookahead&, StreamPrefetcher&);
   static constexpr bool kMayPack =
       kPrefetch && !kNarrow && std::is_same_v<Right, PanelCursor<F32TileMath>>;
   static constexpr Index kUnit = Math::kUnitRows;
@@ -46,7 +47,9 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
     const Index all_tiles = static_cast<Index>(tiles) + first / kTileRows;
     Lookahead ahead;
     if constexpr (kPrefetch) ahead = lookahead_for<Math>(product, all_tiles);
-    Prefetcher upcoming(product.upcoming, all_tiles * product.panels.count);
+    const Index turns =
+        all_tiles * product.panels.count * (product.depth / Math::kStepDepth / kTurn);
+    auto upcoming = StreamPrefetcher::over_turns(product.upcoming, turns);
     if (first == 0 && split == end) return kRuns[height - 1](product, {0, split}, ahead, upcoming);
     // Tiles of several kinds must all meet a panel while it is in the cache.
     const auto run_all = [&](const Product& panel) HWY_ATTR {

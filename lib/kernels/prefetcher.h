@@ -5,36 +5,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
-// Prefetches a few rows at each of `calls` calls to advance(). All at once they would fill the
-// core's queue of misses, and the multipliers would wait.
-class Prefetcher {
- public:
-  Prefetcher(const Upcoming& upcoming, Index calls)
-      : next_(upcoming.rows),
-        end_(upcoming.rows + upcoming.count),
-        bytes_(upcoming.bytes),
-        count_(upcoming.count),
-        calls_(calls) {}
-
-  HWY_INLINE void advance() {
-    for (credit_ += count_; credit_ > 0 && next_ != end_; credit_ -= calls_) {
-      const std::uintptr_t row = address_of(*next_++);
-      for (std::uintptr_t line = row & -kCacheLine; line < row + bytes_; line += 2 * kCacheLine) {
-        prefetch(line);
-        prefetch(line + kCacheLine);
-      }
-    }
-  }
-
- private:
-  const std::byte* const* next_;
-  const std::byte* const* end_;
-  Index bytes_;
-  Index count_;
-  Index calls_;
-  Index credit_ = 0;
-};
-
 // Prefetches kStreams rows side by side, from inside a tile's loop: a burst between tiles would
 // leave both memory and the multipliers waiting.
 class StreamPrefetcher {
@@ -42,8 +12,37 @@ class StreamPrefetcher {
   // `work_per_row` is what advance() is told for each row of the product that runs meanwhile.
   StreamPrefetcher(const Upcoming& upcoming, Index work_per_row)
       : upcoming_(upcoming),
-        work_per_turn_(ceil_div(kStreams * work_per_row,
-                                std::max<Index>(ceil_div(upcoming.bytes, kCacheLine), 1))) {}
+        work_per_fetch_(ceil_div(kStreams * work_per_row,
+                                 std::max<Index>(ceil_div(upcoming.bytes, kCacheLine), 1))) {}
+
+  // Spreads the rows over so many turns of a loop.
+  static HWY_INLINE StreamPrefetcher over_turns(Upcoming upcoming, Index turns) {
+    if (upcoming.count < kStreams) return {};
+    // A row that starts inside a cache line may end in one more.
+    const std::uintptr_t starts = address_of(upcoming.rows[0]) | address_of(upcoming.rows[1]);
+    if (starts % kCacheLine != 0) upcoming.bytes += kCacheLine;
+    StreamPrefetcher prefetcher(upcoming, kTurnWork * turns / upcoming.count);
+    prefetcher.move_to(0);
+    return prefetcher;
+  }
+
+  // Counts those turns in one register. A copy of the whole prefetcher would crowd a large tile's.
+  class Turns {
+   public:
+    HWY_INLINE explicit Turns(StreamPrefetcher& owner) : owner_(owner), credit_(owner.credit_) {}
+    Turns(const Turns&) = delete;
+    Turns& operator=(const Turns&) = delete;
+    HWY_INLINE ~Turns() { owner_.credit_ = credit_; }
+
+    HWY_INLINE void next() {
+      credit_ -= kTurnWork;
+      while (HWY_UNLIKELY(credit_ < 0)) opaque(&owner_)->fetch_a_line_of_each(credit_);
+    }
+
+   private:
+    StreamPrefetcher& owner_;
+    Index credit_;
+  };
 
   // Each group starts afresh, so that the branches repeat and can be predicted.
   HWY_INLINE void move_to(Index row) {
@@ -56,7 +55,7 @@ class StreamPrefetcher {
   HWY_INLINE void advance(Index work) {
     credit_ -= work;
     if (credit_ >= 0) return;
-    do fetch_a_line_of_each();
+    do fetch_a_line_of_each(credit_);
     while (HWY_UNLIKELY(credit_ < 0));
   }
 
@@ -67,19 +66,22 @@ class StreamPrefetcher {
   }
 
  private:
-  HWY_INLINE void fetch_a_line_of_each() {
+  StreamPrefetcher() = default;
+
+  HWY_INLINE void fetch_a_line_of_each(Index& credit) {
     for (Index i = 0; i < kStreams; ++i) prefetch(address_of(rows_[i]) + at_);
-    credit_ += work_per_turn_;
+    credit += work_per_fetch_;
     at_ += kCacheLine;
     if (HWY_LIKELY(at_ < upcoming_.bytes)) return;
     at_ = 0;
     rows_ += kStreams;
-    if (upcoming_.rows + upcoming_.count - rows_ < kStreams) credit_ = kNever;
+    if (upcoming_.rows + upcoming_.count - rows_ < kStreams) credit = kNever;
   }
 
+  static constexpr Index kTurnWork = 1024;  // fine enough that rounding does not upset the pace
   static constexpr Index kNever = std::numeric_limits<Index>::max() / 2;
   Upcoming upcoming_;
-  Index work_per_turn_;
+  Index work_per_fetch_ = 0;
   const std::byte* const* rows_ = nullptr;
   Index at_ = 0;
   Index credit_ = kNever;
@@ -93,6 +95,10 @@ class Lookahead {
   // Takes the next panel.
   static Lookahead in_order(Index bytes_per_turn) {
     return {0, bytes_per_turn / 2, bytes_per_turn, false};
+  }
+  // Stays `lead` bytes ahead of the tile itself, in panels that follow one another in memory.
+  static Lookahead by_lead(Index bytes_per_turn, Index panel_bytes, Index lead) {
+    return {lead - panel_bytes, bytes_per_turn / 4, bytes_per_turn, true};
   }
   // Takes the next panel as two streams, which memory delivers faster.
   static Lookahead in_halves(Index bytes_per_turn, Index panel_bytes) {
@@ -112,7 +118,7 @@ class Lookahead {
   HWY_INLINE void fetch() {
     prefetch(at_);
     prefetch(at_ + gap_);
-    if (four_streams_) {
+    if (four_places_) {
       prefetch(at_ + 2 * gap_);
       prefetch(at_ + 3 * gap_);
       if (HWY_MAX_BYTES >= kCacheLine && pace_ > kCacheLine) {
@@ -128,14 +134,14 @@ class Lookahead {
   }
 
  private:
-  Lookahead(Index lead, Index gap, Index pace, bool four_streams)
-      : lead_(lead), gap_(gap), pace_(pace), four_streams_(four_streams) {}
+  Lookahead(Index lead, Index gap, Index pace, bool four_places)
+      : lead_(lead), gap_(gap), pace_(pace), four_places_(four_places) {}
 
   std::uintptr_t at_ = 0;
   Index lead_ = 0;
   Index gap_ = 0;   // between the addresses of one turn
   Index pace_ = 0;  // from one turn to the next
-  bool four_streams_ = false;
+  bool four_places_ = false;
 };
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

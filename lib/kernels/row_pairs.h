@@ -1,4 +1,4 @@
-// f32 products on AVX-512, whose left rows are interleaved in pairs.
+// f32 products on Intel's AVX-512, whose left rows are interleaved in pairs.
 //
 // Ice Lake loads about one 64-byte register a cycle while it multiplies two, so a tile that
 // broadcasts each of twelve rows waits for its loads. Here one broadcast holds two rows, and meets
@@ -8,7 +8,7 @@
 
 #include "kernels/tile_math.h"
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if HWY_TARGET == HWY_AVX3
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {

@@ -116,7 +116,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
 
   template <bool kPrefetch>
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
-                             Sum<kRow>... low, Sum<kRow>... high) {
+                             StreamPrefetcher::Turns& turns, Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
     Left left({product.left.words[row], kUnit * product.left.words.stride});
     Right right(product, lane);
@@ -124,6 +124,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
       two_steps<0, first>(left, right, low..., high...);
       if constexpr (kTurn == 4) two_steps<2>(left, right, low..., high...);
       if constexpr (kPrefetch) ahead.fetch();
+      turns.next();
       left.advance(kUnit * kTurn);
       right.advance(kTurn);
     };
@@ -164,9 +165,10 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
   // otherwise only the first.
   template <bool kPrefetch>
   static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead,
-                               Prefetcher& upcoming) {
+                               StreamPrefetcher& upcoming) {
     Product product = shared;  // copies, which the stores cannot alias
     Lookahead ahead = shared_ahead;
+    StreamPrefetcher::Turns turns(upcoming);
     if constexpr (!kPrefetch) {  // already so, but the code is shorter if the compiler knows
       product.sums.stride = panel_width();
       product.out = {};
@@ -176,10 +178,10 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
     do {
       if (kPrefetch && rows.begin == 0) ahead.start_at(next_panel(product));
       for (Index row = rows.begin; row < rows.end; row += kRows) {
-        upcoming.advance();
         for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
           if constexpr (kPrefetch) prefetch_sums(from_row<true>(product, row), lane);
-          sum<kPrefetch>(product, row, lane, ahead, (void(kRow), zero)..., (void(kRow), zero)...);
+          sum<kPrefetch>(product, row, lane, ahead, turns, (void(kRow), zero)...,
+                         (void(kRow), zero)...);
         }
       }
     } while (kPrefetch && rows.size() >= product.rows && to_next_panel(product));

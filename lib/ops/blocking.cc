@@ -22,6 +22,8 @@ constexpr Index kThinMixDepth = 512;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
 constexpr Index kOperandCost = 8;
 constexpr Index kMostHeads = 32;
+// Up to here, packing keys and values would cost more than wide panels gain.
+constexpr Index kMostThinQueries = 28;
 // The tasks that a few queries on many keys are split into, at most.
 constexpr Index kSplitTasks = 128;
 // With no more queries than this, or fewer keys than this, PyTorch has about half its usual error.
@@ -47,7 +49,7 @@ bool comes_from_memory(const GemmShape& shape) {
 
 // Whether tiles would have too little arithmetic to hide the wait for an f32 operand.
 bool waits_for_memory(const GemmShape& shape, const Machine& machine) {
-  return shape.f32_stride > 0 && is_large(shape) && shape.m <= (machine.wide_zen ? 24 : 36);
+  return shape.f32_stride > 0 && is_large(shape) && shape.m <= (machine.wide_zen ? 16 : 36);
 }
 
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
@@ -63,7 +65,11 @@ Packing packing_for(const GemmShape& shape, const Machine& machine) {
 
 // Up to here, tiles would not repay their way of reading the right operand.
 Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  const bool very_large = product_of(shape.n, shape.k) > 1 << 22;
   if (shape.right == RightLayout::across) {
+    // Zen 5's tiles win on long f32 rows that its last level of cache may hold.
+    const bool long_rows = shape.f32_stride > 0 && shape.n >= 1024;
+    if (machine.wide_zen && long_rows && is_large(shape) && !very_large) return kThinRowsOnePass;
     if (shape.in_bf16 || is_large(shape)) return 16;
     if (plan.packing == Packing::beforehand) return kMostThinRows;
     return plan.packing == Packing::never ? machine.tile_rows + 1
@@ -71,8 +77,9 @@ Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine
   }
   // Short dot products spend their time on summing lanes.
   if (shape.right != RightLayout::along || shape.k <= 16) return 0;
-  return shape.in_bf16 ? kThinRowsOnePass
-                       : std::clamp(shape.k / 16, kThinRowsOnePass, kMostThinRows);
+  if (shape.in_bf16) return kThinRowsOnePass;
+  const Index most = !machine.wide_zen ? kMostThinRows : very_large ? 15 : 26;
+  return std::clamp(shape.k / 16, kThinRowsOnePass, most);
 }
 
 Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
@@ -87,8 +94,8 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
   }
   // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
   // Adding up the blocks is a run of additions too, so a great depth needs longer ones.
-  return std::clamp<Index>(even_size(shape.k, kDepthBlock, kDepthUnit),
-                           waits_for_memory(shape, machine) ? 64 : 128, kDepthBlock);
+  const Index least = shape.m <= 8 ? 32 : waits_for_memory(shape, machine) ? 64 : 128;
+  return std::clamp(even_size(shape.k, kDepthBlock, kDepthUnit), least, kDepthBlock);
 }
 
 Index streams_for(const GemmShape& shape, const Machine& machine) {
@@ -117,19 +124,10 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
 }
 
 bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  // On Zen the packing tile fetches enough by itself, unless the caches hold little of the operand.
-  if (machine.wide_zen && plan.packing == Packing::in_first_tile) {
-    return product_of(4, shape.n, shape.k) > product_of(2, machine.caches.last_level);
-  }
-  // Along its rows the hardware prefetches a part, and with many left rows that is enough.
-  return plan.from_memory && (shape.right == RightLayout::across ||
-                              (shape.right == RightLayout::along && shape.m <= 256));
-}
-
-// Up to here, packing keys and values would cost more than wide panels gain. Only an f32 output
-// rules out bf16 arithmetic, with which they gain more.
-Index most_thin_queries(const SequenceShape& shape, const Machine& machine) {
-  return machine.wide_zen && shape.f32_output && shape.dim >= 128 ? 56 : 28;
+  if (!plan.from_memory) return false;
+  // Along its rows most hardware prefetches a part, and with many left rows that is enough.
+  if (shape.right == RightLayout::along) return shape.m <= 256 || machine.wide_zen;
+  return shape.right == RightLayout::across;
 }
 
 // Few where memory sets the speed, so that it is read nearly in order.
@@ -189,6 +187,13 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   plan.streams = plan.thin ? streams_for(shape, machine) : 0;
   plan.lead = lead_for(shape, plan, machine);
   plan.prefetches = should_prefetch(shape, plan, machine);
+  // Zen 5 reads one stream fastest.
+  if (machine.wide_zen && shape.right == RightLayout::packed) plan.panel_lead = 16384;
+  // Zen 5's L1 cache has a way for each row of a tile. A copy of few rows costs nothing, though.
+  if (machine.wide_zen && machine.caches.l1 >= 4096 * machine.tile_rows &&
+      shape.m > kMostThinRows) {
+    plan.left_aliasing = Aliasing::accept;
+  }
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a
@@ -277,7 +282,7 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
     const Index last_panel = rows % machine.panel_width;
     if (4 * last_panel <= 3 * std::min<Index>(machine.panel_width, 16))
       blocking.wide_rows -= last_panel;
-    if (rows <= most_thin_queries(shape, machine)) blocking.wide_rows = 0;
+    if (rows <= kMostThinQueries) blocking.wide_rows = 0;
   }
   blocking.thin_rows = rows - blocking.wide_rows;
   blocking.value_group = value_group_for(blocking.thin_rows, shape, machine);

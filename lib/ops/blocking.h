@@ -31,6 +31,8 @@ inline constexpr Index kDepthBlock = 256;
 
 // Whether rows this many bytes apart crowd into a few cache sets.
 constexpr bool strides_alias(Index bytes) { return bytes % 2048 == 0; }
+// Whether to copy such rows before tiles read them.
+enum class Aliasing : std::uint8_t { avoid, accept };
 
 // A row stride for scratch, in floats: whole panels, and never one at which a tile's rows would
 // compete for the same cache sets.
@@ -68,7 +70,9 @@ struct GemmPlan {
   bool prefetches = false;   // tiles fetch the part that is packed next
   Index streams = 0;         // a thin product reads each as so many, or else in order
   Index lead = 0;            // and prefetches so many of its rows ahead, if any
+  Index panel_lead = 0;      // for packed weights: see Product::lead
   Packing packing = Packing::beforehand;
+  Aliasing left_aliasing = Aliasing::avoid;
   Index rows = 0;  // of one task
   Index columns = 0;
   Index slice_rows = 0;       // of those rows, as many as stay in L2
@@ -158,8 +162,10 @@ struct SequenceBlocking {
 // The head sizes at which fast arithmetic pays and cannot overflow.
 inline constexpr Range kFastDims = {32, 4097};
 
-// Longer rows are streams that the hardware prefetches well by itself.
-constexpr bool prefetches_rows(Index length) { return length < 256; }
+// Longer rows are streams that most hardware prefetches well by itself.
+constexpr bool prefetches_rows(Index length, const Machine& machine) {
+  return length < 256 || machine.wide_zen;
+}
 
 // The caches and the threads have no say in this.
 SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machine);

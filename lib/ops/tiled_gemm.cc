@@ -94,7 +94,8 @@ class TiledLoop {
 
   Matrix left_block(Range depth) const {
     if (task_.kernels.takes_plain_rows(arithmetic_)) {
-      return left_operand(task_.kernels, task_.left, task_.rows, depth, scratch_.left);
+      return left_operand(task_.kernels, task_.left, task_.rows, depth, scratch_.left,
+                          plan_.left_aliasing);
     }
     const PackSource source = pack_source(task_.left, task_.rows, depth);
     arithmetic_.left.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
@@ -110,6 +111,7 @@ class TiledLoop {
                        .depth = depth.size(),
                        .sums = sums_at(columns.begin).from(rows.begin, 0),
                        .carry = depth.begin > 0 ? kOnes.data() : nullptr,
+                       .lead = plan_.panel_lead,
                        .panels = {.sums_gap = sums_gap()},
                        .narrow = is_narrow(columns.size(), width_)};
     panels_.provide(columns, slice, product);

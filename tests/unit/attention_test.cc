@@ -91,7 +91,7 @@ TEST_CASE("attention: decode with any number of rows and any head size") {
   });
 }
 
-TEST_CASE("attention: a few dozen queries on a longer cache, which may all be thin") {
+TEST_CASE("attention: a few dozen queries on a longer cache, in thin panels, wide ones or both") {
   for_each_seed(60, [](Random& random) {
     const AttentionShape shape = {.q_len = random.between(25, 60),
                                   .kv_len = random.between(61, 400),

@@ -203,13 +203,21 @@ TEST_CASE("gemm: an f32 operand that the tiles read where it lies, or pack as th
   }
 }
 
+TEST_CASE("gemm: left rows whose stride is a power of two") {
+  Random random(10);
+  const Tensor a = random.normals({37, 1024}).slice(1, 0, 259);
+  check_gemm(a, random.normals({259, 47}), Tensor({37, 47}));
+}
+
 TEST_CASE("gemm: a few tiles of rows on an f32 operand from memory") {
   Random random(7);
   constexpr Index kColumns = 1061;
   constexpr Index kDepth = 991;
   const Tensor b = random.normals({kDepth, kColumns});
   const Tensor bias = random.normals({kColumns});
-  check_gemm(random.normals({17, kDepth}), b, Tensor({17, kColumns}), {.bias = bias});
+  for (const Index m : {5, 17}) {
+    check_gemm(random.normals({m, kDepth}), b, Tensor({m, kColumns}), {.bias = bias});
+  }
 }
 
 TEST_CASE("gemm: a shallow operand from memory, with more rows to prefetch than it has depth") {
