@@ -7,8 +7,8 @@ HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 namespace {  // keeps the tiles' long names out of the archive
 
-// Masked loads end a row as quickly, and on the oldest targets more tiles are not worth their size.
-constexpr bool kHasRaggedTiles = HWY_TARGET == HWY_AVX2;
+// On the oldest targets more tiles are not worth their size.
+constexpr bool kHasRaggedTiles = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
 // kRows left rows against kVectors vectors of each right row. If kRagged, the row ends inside the
 // last vector, which then overlaps the one before. Where a left word holds two weights, a step
@@ -33,16 +33,16 @@ struct MixTile<T, Math, kRows, kVectors, kRagged, std::index_sequence<kSum...>> 
     const T* values = as<T>(right[kDepth * word] + part.skip);
     const T* next = kDepth == 2 && !kLastAlone ? as<T>(right[2 * word + 1] + part.skip) : nullptr;
     const auto load_right = [&](Index vector) HWY_ATTR {
+      const Index at = kRagged && vector + 1 == kVectors ? part.length - lanes() : vector * lanes();
       if constexpr (kDepth == 2) {
         const auto load_from = [&](const T* row) HWY_ATTR {
           if (kVectors == 1) return load_some(Bf16s(), row, part.length);
-          return hn::LoadU(Bf16s(), row + vector * lanes());
+          return hn::LoadU(Bf16s(), row + at);
         };
         return join_bf16(load_from(values), kLastAlone ? hn::Zero(Bf16s()) : load_from(next));
       } else {
         if (kVectors == 1) return load_some_f32(kFloats, values, part.length);
-        const bool overlaps = kRagged && vector + 1 == kVectors;
-        return load_wide(values + (overlaps ? part.length - lanes() : vector * lanes()));
+        return load_wide(values + at);
       }
     };
     Shape::template add<kFirst, Math>(load_left, load_right, sum...);
@@ -102,7 +102,7 @@ struct MixTile<T, Math, kRows, kVectors, kRagged, std::index_sequence<kSum...>> 
     if (kVectors == 1) return length > 0;
     if (kRagged) return length > width - lanes() && length < width;
     const bool leaves_one = length > width && length <= width + lanes();
-    const bool avoids_one = kVectors == 3 || (kVectors == 4 && kHasRaggedTiles);
+    const bool avoids_one = kVectors == 3 || (kVectors == 4 && HWY_TARGET == HWY_AVX2);
     return length >= width && (!leaves_one || !avoids_one);
   }
 
