@@ -294,11 +294,13 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
   blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
                                          shape.short_blocks ? 128 : 256);
   if (shape.f32_output) shorten_runs(shape, blocking);
-  // Thin products want long streams, where there are keys enough to share out.
+  // Thin products want long streams, where there are keys enough to share out. Half types need
+  // more keys to repay a block's set-up.
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
   if (blocking.wide_rows == 0) {
-    blocking.key_block = all_keys >= kSplitTasks * 1024 ? 1024 : all_keys >= 4096 ? 512 : 256;
+    const Index enough = shape.v_type == DType::f32 ? kSplitTasks * 1024 : 8192;
+    blocking.key_block = all_keys >= enough ? 1024 : all_keys >= 4096 ? 512 : 256;
   }
 
   // A split stays much larger than the partial result that it leaves behind, and than its set-up.
