@@ -78,13 +78,27 @@ Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine
   // Short dot products spend their time on summing lanes.
   if (shape.right != RightLayout::along || shape.k <= 16) return 0;
   if (shape.in_bf16) return kThinRowsOnePass;
-  const Index most = !machine.wide_zen ? kMostThinRows : very_large ? 15 : 26;
+  const Index most = !machine.wide_zen ? kMostThinRows : very_large ? 16 : 26;
   return std::clamp(shape.k / 16, kThinRowsOnePass, most);
+}
+
+// Zen 5 does best on several left rows if it reads a short piece of each right row, in order, and
+// fetches it straight into L1.
+bool dots_in_pieces(const GemmShape& shape, const Machine& machine) {
+  return machine.wide_zen && shape.m > kThinRowsOnePass && shape.k >= 1024 && is_large(shape);
+}
+
+// Left rows that go over the right operand several times must stay in L1.
+Index dot_depth_for(const GemmShape& shape, const Machine& machine) {
+  if (shape.m > kThinRowsOnePass) return dots_in_pieces(shape, machine) ? 512 : 768;
+  return machine.wide_zen && shape.m <= kStreamedDotRows ? 4096 : 2048;
 }
 
 Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (plan.thin) {
-    if (shape.right == RightLayout::along) return kMostDotParts * thin_dot_depth(shape.m);
+    if (shape.right == RightLayout::along) {
+      return (dots_in_pieces(shape, machine) ? 1 : kMostDotParts) * plan.dot_depth;
+    }
     if (shape.k <= kThinMixDepth) return kThinMixDepth;
     // Equal blocks, because threads may take one each.
     return even_size(shape.k, ceil_div(shape.k, kThinMixDepth), kDepthUnit);
@@ -99,7 +113,9 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
 }
 
 Index streams_for(const GemmShape& shape, const Machine& machine) {
-  if (shape.right == RightLayout::along) return comes_from_memory(shape) ? kStreams : 0;
+  if (shape.right == RightLayout::along) {
+    return dots_in_pieces(shape, machine) ? 1 : comes_from_memory(shape) ? kStreams : 0;
+  }
   // Mixing sums in the order that it reads, so the batch has no say. Streams cost little if the
   // operand turns out to be cached, and short rows are one long stream already.
   if (shape.n <= 64 || product_of(shape.n, shape.k) <= 1 << 15) return 0;
@@ -113,6 +129,7 @@ bool mixes_from_memory(const GemmShape& shape, const GemmPlan& plan) {
 Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (plan.streams == 0 || !plan.from_memory) return 0;
   if (shape.right == RightLayout::along) {
+    if (dots_in_pieces(shape, machine)) return 2 * kStreams;
     return shape.m > (machine.wide_zen ? kThinRowsOnePass : kStreamedDotRows) ? kDotGroup : 0;
   }
   // A second pass over a group finds it cached, so the first must not wait for any of it.
@@ -183,6 +200,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const int workers = workers_for(work, machine.threads);
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
+  plan.dot_depth = dot_depth_for(shape, machine);
   plan.depth_block = depth_block_for(shape, plan, machine);
   plan.streams = plan.thin ? streams_for(shape, machine) : 0;
   plan.lead = lead_for(shape, plan, machine);
@@ -349,16 +367,15 @@ ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& block
   const auto lead_of = [&](Index group) {
     return round_up(std::max(lead, group * 3 / 4), kStreams);
   };
-  ThinReading reading = {.value_lead = lead_of(blocking.value_group)};
-  // So would a whole group of long tokens, which waits there while the heads take their turns.
+  // So would whole groups of long tokens, which wait there while the heads take their turns.
   if (machine.wide_zen && rows <= kThinRowsOnePass && source.bytes >= 4096) {
-    reading.key_group = kStreams;
+    return {.key_group = kStreams, .key_lead = kStreams, .value_lead = kStreams};
   }
   // Keys that take several passes are wanted all at once by the first, so they are fetched sooner
   // if they are short enough to wait in L1.
   const bool sooner = rows > kThinRowsOnePass && source.bytes <= 512;
-  reading.key_lead = std::max(lead_of(reading.key_group), sooner ? 2 * kDotGroup : 0);
-  return reading;
+  return {.key_lead = std::max(lead_of(kDotGroup), sooner ? 2 * kDotGroup : 0),
+          .value_lead = lead_of(blocking.value_group)};
 }
 
 // Reading one head's part of each token wastes most of what the hardware prefetches, so a task

@@ -77,6 +77,7 @@ struct GemmPlan {
   Index columns = 0;
   Index slice_rows = 0;       // of those rows, as many as stay in L2
   Index depth_block = 0;      // for tiles, at most kDepthBlock; with packed weights, just that
+  Index dot_depth = 0;        // a thin dot product takes a block in parts of this size
   bool shares_depth = false;  // each block of depth of each task is handed out by itself
   Index row_blocks = 0;
   Index column_blocks = 0;
@@ -86,8 +87,6 @@ struct GemmPlan {
 inline constexpr Index kStreamedDotRows = 3;
 // A thin product of more rows may go over its right operand several times.
 inline constexpr Index kThinRowsOnePass = 4;
-// Then its left rows must stay in L1, so it takes its depth in shorter parts.
-constexpr Index thin_dot_depth(Index rows) { return rows <= kThinRowsOnePass ? 2048 : 768; }
 inline constexpr Index kMostDotParts = 4;
 // A thin product mixes this many rows of its streams between two updates of its sums.
 inline constexpr Index kStreamedMixGroup = 8;

@@ -41,7 +41,7 @@ void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
   load_block(task.kernels, task.left, task.rows, depth, scratch.left);
   const Index rows = task.rows.size();
   const Rows right = rows_of(task.right, task.columns, depth);
-  const Index part_size = thin_dot_depth(rows);
+  const Index part_size = plan.dot_depth;
   std::array<ThinPart, kMostDotParts> parts;
   const Index count = ceil_div(depth.size(), part_size);
   for (Index i = 0; i < count; ++i) {
