@@ -8,7 +8,7 @@
 
 namespace attnkit {
 
-// Memory delivers about half as much again when this many streams are read in turn.
+// Memory delivers up to half as much again when this many streams are read in turn.
 inline constexpr Index kStreams = 4;
 
 // Memory that will be needed soon, for a product to prefetch while it runs.

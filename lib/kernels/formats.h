@@ -49,6 +49,7 @@ inline float pack_f32_left(const Rows& source, Depth depth, float factor, const 
 inline float pack_f32_right(const Rows& source, Depth depth, float factor, const Operand& packed,
                             float* /*work*/) {
   if (depth == Depth::along_rows) {
+    // Narrow tiles never read the second half.
     const bool narrow = kHasNarrowPanels && is_narrow(source.count, panel_width());
     for_type<Transpose>(source.type, source, panel_width() / (narrow ? 2 : 1), factor,
                         packed.words);
