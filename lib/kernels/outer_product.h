@@ -11,13 +11,24 @@ constexpr Index columns_for(Index rows) {
   return std::max((kRegisters - 1) / (rows + 1), (kRegisters - 1 - rows) / rows);
 }
 
+// Skips them all at once: inlining a call for each would double the time to compile the tiles.
+// Skips its arguments all at once, which compiles faster than a call for each.
+template <class Vector, class Skipped>
+struct After;
+
+template <class Vector, std::size_t... kSkipped>
+struct After<Vector, std::index_sequence<kSkipped...>> {
+  template <std::size_t>
+  using Any = Vector;
+  template <class... Rest>
+  static HWY_INLINE Vector take(Any<kSkipped>... /*skipped*/, Vector next, Rest... /*rest*/) {
+    return next;
+  }
+};
+
 template <std::size_t kIndex, class Vector, class... Rest>
 HWY_INLINE Vector nth(Vector first, Rest... rest) {
-  if constexpr (kIndex == 0) {
-    return first;
-  } else {
-    return nth<kIndex - 1>(rest...);
-  }
+  return After<Vector, std::make_index_sequence<kIndex>>::take(first, rest...);
 }
 
 template <Index kRows, Index kColumns, class Sums = std::make_index_sequence<kRows * kColumns>,

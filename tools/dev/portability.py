@@ -94,7 +94,12 @@ def gcc12() -> None:
 
 def clang() -> None:
     """the library builds without warnings on Clang"""
-    build("clang", {"CMAKE_CXX_COMPILER": CLANG.tool("clang++"), **UNITY}, ["attnkit"])
+    # Its warnings come before the optimiser, which would take seven times as long on the tiles.
+    options: dict[str, str | Path] = {
+        "CMAKE_CXX_COMPILER": CLANG.tool("clang++"),
+        "CMAKE_BUILD_TYPE": "None",
+    }
+    build("clang", options | UNITY, ["attnkit"])
 
 
 def asan() -> None:
