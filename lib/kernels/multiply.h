@@ -67,7 +67,7 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
   }
 };
 
-// For widened weights they would not pay.
+// Narrow tiles would not pay for widened weights.
 template <class Math>
 constexpr bool kHasNarrowTiles = kHasNarrowPanels && Math::kRightRows == 2;
 

@@ -11,7 +11,6 @@ constexpr Index columns_for(Index rows) {
   return std::max((kRegisters - 1) / (rows + 1), (kRegisters - 1 - rows) / rows);
 }
 
-// Skips them all at once: inlining a call for each would double the time to compile the tiles.
 // Skips its arguments all at once, which compiles faster than a call for each.
 template <class Vector, class Skipped>
 struct After;

@@ -367,7 +367,7 @@ ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& block
   const auto lead_of = [&](Index group) {
     return round_up(std::max(lead, group * 3 / 4), kStreams);
   };
-  // So would whole groups of long tokens, which wait there while the heads take their turns.
+  // Long tokens wait in L1 while the heads take their turns, so only a few of them fit.
   if (machine.wide_zen && rows <= kThinRowsOnePass && source.bytes >= 4096) {
     return {.key_group = kStreams, .key_lead = kStreams, .value_lead = kStreams};
   }
