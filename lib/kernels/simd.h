@@ -72,6 +72,11 @@ HWY_INLINE const T* as(const std::byte* bytes) {
 HWY_INLINE void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
+// For rows that may all fall into one set of L1. Waiting for them there holds up other loads.
+HWY_INLINE void prefetch_to_l2(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
 HWY_INLINE std::uintptr_t address_of(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
 }

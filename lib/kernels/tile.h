@@ -157,7 +157,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
         (prefetch(address_of(product.sums[kRow] + lane + line)), ...);
       // The caller's rows may not start on a cache line, so this goes back from their last element.
       if (product.out.data != nullptr)
-        (prefetch(address_of(product.out[kRow] + lane + 2 * lanes() - 1 - line)), ...);
+        (prefetch_to_l2(address_of(product.out[kRow] + lane + 2 * lanes() - 1 - line)), ...);
     }
   }
 
