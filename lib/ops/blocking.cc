@@ -177,6 +177,15 @@ bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine
   return shape.right == RightLayout::across;
 }
 
+// Each group of columns reads a sliced left block anew, from beyond L2. Zen 5 does best if there
+// are fewer groups, and the slices leave room for one.
+void group_and_slice(GemmPlan& plan, Index l2_rows, const Machine& machine) {
+  const bool broad = machine.wide_zen && plan.from_memory && plan.rows > l2_rows;
+  plan.group_columns = round_up(broad ? 256 : plan.from_memory ? 128 : 64, machine.panel_width);
+  const Index slices = ceil_div(plan.rows, broad ? l2_rows / 2 : l2_rows);
+  plan.slice_rows = slices == 1 ? plan.rows : even_size(plan.rows, slices, machine.tile_rows);
+}
+
 // Few where memory sets the speed, so that it is read nearly in order.
 Index value_group_for(Index rows, const SequenceShape& shape, const Machine& machine) {
   if (machine.wide_zen && rows <= 8) {
@@ -295,8 +304,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       }
     }
   }
-  const Index slices = ceil_div(best.rows, l2_rows);
-  best.slice_rows = slices == 1 ? best.rows : even_size(best.rows, slices, machine.tile_rows);
+  group_and_slice(best, l2_rows, machine);
   return best;
 }
 

@@ -76,6 +76,7 @@ struct GemmPlan {
   Index rows = 0;  // of one task
   Index columns = 0;
   Index slice_rows = 0;       // of those rows, as many as stay in L2
+  Index group_columns = 0;    // of those columns, as many as are packed together, or slices share
   Index depth_block = 0;      // for tiles, at most kDepthBlock; with packed weights, just that
   Index dot_depth = 0;        // a thin dot product takes a block in parts of this size
   bool shares_depth = false;  // each block of depth of each task is handed out by itself
@@ -90,11 +91,8 @@ inline constexpr Index kThinRowsOnePass = 4;
 inline constexpr Index kMostDotParts = 4;
 // A thin product mixes this many rows of its streams between two updates of its sums.
 inline constexpr Index kStreamedMixGroup = 8;
-// The columns of a right operand that are packed together, or that slices of rows share in L2.
-constexpr Index packed_columns(bool from_memory, Index panel_width) {
-  return round_up(from_memory ? 128 : 64, panel_width);
-}
-// Of one that is transposed as it is packed: as many as stay in L1, to spread the cost of a group.
+// The columns of a right operand that is transposed as it is packed: as many as stay in L1, to
+// spread the cost of a group.
 constexpr Index transposed_columns(Index depth, Index panel_width) {
   return std::max(round_down(4096 / std::max<Index>(depth, 32), panel_width), panel_width);
 }

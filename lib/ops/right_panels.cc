@@ -6,10 +6,12 @@
 
 namespace attnkit {
 
-RightPanels::Storage::Storage(Arena& arena, Index depth, Index width)
-    : panels(arena.take<float>(round_up(depth, kDepthUnit) * packed_columns(true, width))),
-      work(arena.take<float>(Format::work_size(depth, width))),
-      upcoming_rows(arena.take<const std::byte*>(std::max(depth, packed_columns(true, width)))) {}
+RightPanels::Storage::Storage(Arena& arena, Index depth, Index columns, Index width) {
+  const Index most = std::max(columns, transposed_columns(depth, width));
+  panels = arena.take<float>(round_up(depth, kDepthUnit) * most);
+  work = arena.take<float>(Format::work_size(depth, width));
+  upcoming_rows = arena.take<const std::byte*>(std::max(depth, most));
+}
 
 Range RightPanels::move_to(Index block, Index column) {
   const Range columns = source_.columns;
@@ -41,7 +43,7 @@ Index RightPanels::group_size() const {
   if (source_.packing == Packing::never) return source_.columns.size();
   // Across rows, one panel would use only a line of each page that it touches.
   if (source_.passes > 1 || (source_.packed == nullptr && column_major(source_.matrix))) {
-    return packed_columns(source_.from_memory, width_);
+    return source_.group_columns;
   }
   if (source_.packed != nullptr) return source_.columns.size();
   return transposed_columns(std::min(source_.depth, source_.depth_block), width_);

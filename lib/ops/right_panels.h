@@ -11,8 +11,8 @@ namespace attnkit {
 class RightPanels {
  public:
   struct Storage {
-    // For blocks of up to `depth`; 0 if nothing will be packed.
-    Storage(Arena& arena, Index depth, Index width);
+    // For groups of up to `depth`, which is 0 if nothing will be packed, and `columns`.
+    Storage(Arena& arena, Index depth, Index columns, Index width);
     float* panels;
     float* work;
     const std::byte** upcoming_rows;
@@ -25,7 +25,7 @@ class RightPanels {
     Range columns;
     Index depth;
     Index depth_block;
-    bool from_memory;
+    Index group_columns;
     bool prefetches;
     Index passes;  // over each group of panels
     Packing packing;

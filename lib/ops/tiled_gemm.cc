@@ -10,7 +10,8 @@ namespace {
 
 struct TiledScratch {
   TiledScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
-      : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), plan.depth_block), width) {
+      : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), plan.depth_block),
+              plan.group_columns, width) {
     const Index depth = std::min(job.depth(), plan.depth_block);
     // Any slice of the rows must be readable up to a multiple of 32.
     left = take_matrix(arena, plan.rows + 32, round_up(depth, kDepthUnit), width);
@@ -39,7 +40,7 @@ class TiledLoop {
         direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
         panels_({job_.packed, task.right, task.columns, job_.depth(), plan.depth_block,
-                 plan.from_memory, plan.prefetches, slices_, packing()},
+                 plan.group_columns, plan.prefetches, slices_, packing()},
                 arithmetic.right, width_, scratch.right) {}
 
   void run() {
