@@ -226,6 +226,7 @@ struct KernelSet {
   void (*weigh_panel)(const ScorePanel&) = nullptr;
   void (*weigh_panel_roughly)(const ScorePanel&) = nullptr;
   void (*weigh_rows)(const ScoreRows&) = nullptr;
+  void (*weigh_rows_to_bf16)(const ScoreRows&) = nullptr;  // for mix_bf16_pairs; takes no options
 
   // A whole f32 softmax with the bits that weigh_rows and store give, for rows of step 1 and at
   // least one vector. `work` has kSoftmaxWorkRows rows. Only rows that start on cache lines may

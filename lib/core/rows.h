@@ -16,11 +16,12 @@ struct Upcoming {
   const std::byte* const* rows = nullptr;
   Index count = 0;
   Index bytes = 0;  // of each
+  Index skip = 0;   // bytes from where a row is listed to where it starts
 
   // Shares are cut at multiples of kStreams. The last few rows are left out.
   Upcoming share(Index index, Index shares) const {
     const auto start = [&](Index i) { return count / kStreams * i / shares * kStreams; };
-    return {rows + start(index), start(index + 1) - start(index), bytes};
+    return {rows + start(index), start(index + 1) - start(index), bytes, skip};
   }
 };
 

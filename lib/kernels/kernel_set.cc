@@ -77,6 +77,7 @@ KernelSet f32_kernel_set() {
   set.pair_rows = {2, 1, pack_side_by_side};
   set.dot_bf16_pairs = dot_bf16_pairs;
   set.mix_bf16_pairs = mix_bf16_pairs;
+  set.weigh_rows_to_bf16 = weigh_rows_to_bf16;
 #endif
   return set;
 }

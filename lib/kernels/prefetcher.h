@@ -12,6 +12,7 @@ class StreamPrefetcher {
   // `work_per_row` is what advance() is told for each row of the product that runs meanwhile.
   StreamPrefetcher(const Upcoming& upcoming, Index work_per_row)
       : upcoming_(upcoming),
+        end_(upcoming.skip + upcoming.bytes),
         work_per_fetch_(ceil_div(kStreams * work_per_row,
                                  std::max<Index>(ceil_div(upcoming.bytes, kCacheLine), 1))) {}
 
@@ -49,7 +50,7 @@ class StreamPrefetcher {
     const bool any = row + kStreams <= upcoming_.count && upcoming_.bytes > 0;
     credit_ = any ? 0 : kNever;
     if (any) rows_ = upcoming_.rows + row;
-    at_ = 0;
+    at_ = upcoming_.skip;
   }
 
   HWY_INLINE void advance(Index work) {
@@ -72,8 +73,8 @@ class StreamPrefetcher {
     for (Index i = 0; i < kStreams; ++i) prefetch(rows_[i], at_);
     credit += work_per_fetch_;
     at_ += kCacheLine;
-    if (HWY_LIKELY(at_ < upcoming_.bytes)) return;
-    at_ = 0;
+    if (HWY_LIKELY(at_ < end_)) return;
+    at_ = upcoming_.skip;
     rows_ += kStreams;
     if (upcoming_.rows + upcoming_.count - rows_ < kStreams) credit = kNever;
   }
@@ -81,6 +82,7 @@ class StreamPrefetcher {
   static constexpr Index kTurnWork = 1024;  // fine enough that rounding does not upset the pace
   static constexpr Index kNever = std::numeric_limits<Index>::max() / 2;
   Upcoming upcoming_;
+  Index end_ = 0;
   Index work_per_fetch_ = 0;
   const std::byte* const* rows_ = nullptr;
   Index at_ = 0;

@@ -2,10 +2,12 @@
 // big operand is read once, where it lies, and widened or paired up in registers.
 #pragma once
 
+#include "kernels/run_prefetcher.h"
 #include "kernels/thin_dot.h"
 #include "kernels/thin_mix.h"
 #include "kernels/thin_pair_dot.h"
 #include "kernels/thin_pair_mix.h"
+#include "kernels/thin_pair_weigh.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -14,25 +16,28 @@ namespace {
 constexpr Index kThinRows = kManyRegisters ? 8 : 6;
 
 // A tile that takes some of a part's rows over a group.
+template <class Prefetcher>
 struct Pass {
-  void (*run)(const Group&, const ThinPart&, StreamPrefetcher&);
+  void (*run)(const Group&, const ThinPart&, Prefetcher&);
   Index height;
 };
 // The next one, for each number of rows that are left, from 1.
-using Passes = std::array<Pass, kMostThinRows>;
+template <class Prefetcher>
+using Passes = std::array<Pass<Prefetcher>, kMostThinRows>;
 
-template <template <Index> class TileOf, auto kHeightOf>
+template <template <Index> class TileOf, auto kHeightOf, class Prefetcher = StreamPrefetcher>
 constexpr auto kPasses = []<std::size_t... kLess>(std::index_sequence<kLess...>) {
-  return Passes{{{TileOf<kHeightOf(kLess + 1)>::run, kHeightOf(kLess + 1)}...}};
+  return Passes<Prefetcher>{{{TileOf<kHeightOf(kLess + 1)>::run, kHeightOf(kLess + 1)}...}};
 }(std::make_index_sequence<kMostThinRows>());
 
-HWY_INLINE void run_part(const Passes& passes, const Group& group, const ThinPart& part,
-                         StreamPrefetcher& ahead) {
-  const Pass& first = passes[part.rows - 1];
+template <class Prefetcher>
+HWY_INLINE void run_part(const Passes<Prefetcher>& passes, const Group& group, const ThinPart& part,
+                         Prefetcher& ahead) {
+  const auto& first = passes[part.rows - 1];
   if (HWY_LIKELY(first.height == part.rows)) return first.run(group, part, ahead);
   ThinPart some = part;
   for (Index left = part.rows; left > 0; left -= some.rows) {
-    const Pass& pass = passes[left - 1];
+    const auto& pass = passes[left - 1];
     some.rows = pass.height;
     pass.run(group, some, ahead);
     some.left = some.left.from(some.rows, 0);
@@ -41,14 +46,17 @@ HWY_INLINE void run_part(const Passes& passes, const Group& group, const ThinPar
   }
 }
 
-// Hands each group of right rows to each part.
-HWY_NOINLINE void run_thin(const ThinProduct& product, const Passes& passes) {
+HWY_INLINE Index work_per_row(const ThinProduct& product) {
+  Index work = 0;
+  for (const ThinPart& part : product.parts) work += part.rows * part.length;
+  return work;
+}
+
+template <class Visit>
+HWY_INLINE void for_each_group(const ThinProduct& product, const Visit& visit) {
   const Rows right = product.right;
   const Index size = product.group;
   const bool listed = right.table != nullptr && right.skip == 0;
-  Index work_per_row = 0;
-  for (const ThinPart& part : product.parts) work_per_row += part.rows * part.length;
-  StreamPrefetcher ahead(product.upcoming, work_per_row);
   std::array<const std::byte*, kLargestGroup> rows;
   for (Index first = 0; first < right.count; first += size) {
     Group group = {rows.data(), first, std::min(size, right.count - first)};
@@ -58,9 +66,17 @@ HWY_NOINLINE void run_thin(const ThinProduct& product, const Passes& passes) {
       for (Index j = 0; j < group.count; ++j) rows[j] = right[first + j];
       std::fill(rows.begin() + group.count, rows.begin() + group.padded_count(), rows[0]);
     }
-    ahead.move_to(first);
-    for (const ThinPart& part : product.parts) run_part(passes, group, part, ahead);
+    visit(group);
   }
+}
+
+// Hands each group of right rows to each part.
+HWY_NOINLINE void run_thin(const ThinProduct& product, const Passes<StreamPrefetcher>& passes) {
+  StreamPrefetcher ahead(product.upcoming, work_per_row(product));
+  for_each_group(product, [&](const Group& group) HWY_ATTR {
+    ahead.move_to(group.first);
+    for (const ThinPart& part : product.parts) run_part(passes, group, part, ahead);
+  });
 }
 
 constexpr Index thin_height(Index rows) { return even_height(rows, kThinRows, 1); }
@@ -85,13 +101,30 @@ inline void mix_rows(const ThinProduct& product) { for_type<MixRows>(product.rig
 
 #if ATTNKIT_THIN_PAIRS
 
+// Each group takes the quicker prefetcher if it can. Both have the same tiles, and so the same
+// sums.
+template <template <Index> class TileOf, auto kHeightOf>
+HWY_INLINE void run_pairs(const ThinProduct& product) {
+  StreamPrefetcher streams(product.upcoming, work_per_row(product));
+  RunPrefetcher runs(product.upcoming, work_per_row(product));
+  for_each_group(product, [&](const Group& group) HWY_ATTR {
+    const auto run_with = [&]<class Prefetcher>(Prefetcher& ahead) HWY_ATTR {
+      for (const ThinPart& part : product.parts)
+        run_part(kPasses<TileOf, kHeightOf, Prefetcher>, group, part, ahead);
+    };
+    if (runs.move_to(product.upcoming, group)) return run_with(runs);
+    streams.move_to(group.first);
+    run_with(streams);
+  });
+}
+
 inline void dot_bf16_pairs(const ThinProduct& product) {
-  run_thin(product, kPasses<PairDotTileOf, pair_dot_height>);
+  run_pairs<PairDotTileOf, pair_dot_height>(product);
 }
 
 inline void mix_bf16_pairs(const ThinProduct& product) {
   for (const ThinPart& part : product.parts) separate_blocks(part);
-  run_thin(product, kPasses<PairMixTileOf, pair_mix_height>);
+  run_pairs<PairMixTileOf, pair_mix_height>(product);
   for (const ThinPart& part : product.parts) rejoin_blocks(part);
 }
 

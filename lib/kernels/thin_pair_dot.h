@@ -120,7 +120,7 @@ struct PairDotTile<kSharing, kVectors, std::index_sequence<kSum...>> {
 
   template <bool kRagged>
   static HWY_INLINE void dot(const ThinPart& part, const std::byte* const* rows, float* blocks,
-                             StreamPrefetcher& ahead, Each<kSum>... sum) {
+                             auto& ahead, Each<kSum>... sum) {
     const std::byte* right[kColumns];
     for (Index j = 0; j < kColumns; ++j) right[j] = rows[j];
     RowCursor<kVectors> left({part.left.data, kSharing * part.left.stride});
@@ -152,8 +152,7 @@ struct PairDotTile<kSharing, kVectors, std::index_sequence<kSum...>> {
 
   // Rows that end inside a vector have code of their own, which would take registers from others.
   template <bool kRagged>
-  static HWY_NOINLINE void run_tiles(const Group& group, const ThinPart& part,
-                                     StreamPrefetcher& ahead) {
+  static HWY_NOINLINE void run_tiles(const Group& group, const ThinPart& part, auto& ahead) {
     constexpr Index kPerColumn = kVectors * kLanes / 4;
     HWY_ALIGN_MAX float blocks[kLargestGroup * kPerColumn];
     const Index count = group.count;
@@ -169,7 +168,7 @@ struct PairDotTile<kSharing, kVectors, std::index_sequence<kSum...>> {
     }
   }
 
-  static void run(const Group& group, const ThinPart& part, StreamPrefetcher& ahead) {
+  static void run(const Group& group, const ThinPart& part, auto& ahead) {
     if (part.length > 0 && part.length % kLanes == 0) return run_tiles<false>(group, part, ahead);
     run_tiles<true>(group, part, ahead);
   }

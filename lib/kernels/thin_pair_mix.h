@@ -81,16 +81,19 @@ struct PairMixTile<kRows, kPanels, std::index_sequence<kSum...>> {
     return sums[Shape::row(sum)] + Shape::column(sum) * lanes();
   }
 
-  static HWY_INLINE void mix(const Group& group, const ThinPart& part, Index column,
-                             StreamPrefetcher& ahead, Each<kSum>... sum) {
+  static HWY_INLINE void mix(const Group& group, const ThinPart& part, Index column, auto& ahead,
+                             Each<kSum>... sum) {
     RowCursor<kRows> left(part.left.from(0, group.first / 2));
     const std::byte* const* right = group.right;
     const Index skip = part.skip + 2 * column;
     const Index width = std::min(kWidth, part.length - column);
     const auto inside = hn::FirstN(Halves(), width);
+    constexpr bool kFetchesTwice = kPanels > 2;  // for no more than eight lines at a time
+    const Index work = (kFetchesTwice ? 2 : 4) * kRows * (kRagged ? width : kWidth);
     for (const auto* const end = right + (group.count & -4); right != end; right += 4) {
-      ahead.advance(4 * kRows * (kRagged ? width : kWidth));
+      ahead.advance(work);
       step<false>(left, 0, right, skip, inside, sum...);
+      if constexpr (kFetchesTwice) ahead.advance(work);
       step<false>(left, 1, right, skip, inside, sum...);
       left.advance(2);
     }
@@ -103,8 +106,8 @@ struct PairMixTile<kRows, kPanels, std::index_sequence<kSum...>> {
   }
 
   static HWY_NOINLINE void run_from(Index column, const Group& group, const ThinPart& part,
-                                    StreamPrefetcher& shared_ahead) {
-    StreamPrefetcher ahead = shared_ahead;  // a copy, which the stores cannot alias
+                                    auto& shared_ahead) {
+    auto ahead = shared_ahead;  // a copy, which the stores cannot alias
     for (; column + (kRagged ? 1 : kWidth) <= part.length; column += kWidth) {
       const RowCursor<kRows> sums(part.sums.from(0, column));
       mix(group, part, column, ahead, load(at(sums, kSum))...);
@@ -116,7 +119,7 @@ struct PairMixTile<kRows, kPanels, std::index_sequence<kSum...>> {
     }
   }
 
-  static void run(const Group& group, const ThinPart& part, StreamPrefetcher& ahead) {
+  static void run(const Group& group, const ThinPart& part, auto& ahead) {
     run_from(0, group, part, ahead);
   }
 };

@@ -214,10 +214,7 @@ HWY_INLINE void prefetch_four(const float* x, Index lead) {
 }
 
 // Each pass goes over all the rows, so that one row's reduction overlaps the next row's work.
-inline void weigh_rows(const ScoreRows& job) {
-  const Rows x = job.x;
-  const Running running = job.running;
-  const bool prefetches = job.prefetches;
+HWY_INLINE void raise_maxima(const Rows x, const Running running) {
   for (Index row = 0; row < x.count; ++row) {
     running.carry[row] = running.max[row];
     running.max[row] = row_max(as<float>(x[row]), x.length, running.max[row]);
@@ -228,6 +225,13 @@ inline void weigh_rows(const ScoreRows& job) {
                            load_some(kFloats, running.max + row, count));
     put(exp_of(drop), running.carry + row);
   }
+}
+
+inline void weigh_rows(const ScoreRows& job) {
+  const Rows x = job.x;
+  const Running running = job.running;
+  const bool prefetches = job.prefetches;
+  raise_maxima(x, running);
   for (Index row = 0; row < x.count; ++row) {
     const auto* from = as<float>(x[row]);
     const auto fetch = [&](Index i) HWY_ATTR {

@@ -40,7 +40,10 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
 
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine,
                              Entry* entries)
-    : problem_(problem), machine_(machine), entries_(entries, problem.batch()) {
+    : problem_(problem),
+      machine_(machine),
+      entries_(entries, problem.batch()),
+      by_token_(bytes_between_adjacent_heads(problem) > 0) {
   double work = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
@@ -104,9 +107,10 @@ AttentionTask AttentionPlan::task(Index index) const {
   const Index row_blocks = entry->row_blocks;
   const Index head_blocks = entry->head_blocks;
   index -= entry->first_task;
-  // The heads of one split are neighbours, as their keys often are in memory.
-  const Range heads =
-      piece(index / row_blocks % head_blocks, heads_together(blocking), problem_.kv_heads());
+  // Neighbouring tasks read neighbouring memory: the heads of one split, or the splits of one head.
+  const Index of_keys = index / row_blocks;
+  const Index head_block = by_token_ ? of_keys % head_blocks : of_keys / blocking.splits;
+  const Range heads = piece(head_block, heads_together(blocking), problem_.kv_heads());
   AttentionTask task = head(entry - entries_.begin(), heads.begin);
   task.kv_heads = heads.size();
 
@@ -120,7 +124,7 @@ AttentionTask AttentionPlan::task(Index index) const {
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;
   if (blocking.splits > 1) {
-    task.split = index / (row_blocks * head_blocks);
+    task.split = by_token_ ? of_keys / head_blocks : of_keys % blocking.splits;
     task.keys = intersection(task.keys, piece(blocking.first_split + task.split,
                                               blocking.split_keys, task.sequence.kv_len));
   }

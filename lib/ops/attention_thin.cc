@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "ops/attention_loop.h"
-#include "ops/convert.h"
 
 namespace attnkit {
 
@@ -35,7 +34,7 @@ void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block
     pack_queries(panel);
     parts[i] = {.left = panel.queries.words,
                 .rows = panel.rows.size(),
-                .skip = (panel.task - first_head) * bytes_between_heads(problem_.k),
+                .skip = block.skip + (panel.task - first_head) * bytes_between_heads(problem_.k),
                 .length = setup_.thin_in_bf16 ? problem_.dim() / 2 : problem_.dim(),
                 .sums = next_scores,
                 .factor = problem_.scale};
@@ -47,11 +46,11 @@ void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block
     Panel& panel = panels[i];
     const Matrix scores = parts[i].sums;
     options_.apply(*panel.task, {scores, panel.rows, keys, false}, panel.visibility.open);
-    kernels_.weigh_rows({scores.rows(panel.rows.size(), keys.size()), scores, panel.running});
-    if (setup_.thin_in_bf16) narrow_in_place(kernels_, scores, panel.rows.size(), keys.size());
+    (setup_.thin_in_bf16 ? kernels_.weigh_rows_to_bf16 : kernels_.weigh_rows)(
+        {scores.rows(panel.rows.size(), keys.size()), scores, panel.running});
     parts[i] = {.left = scores,
                 .rows = panel.rows.size(),
-                .skip = (panel.task - first_head) * bytes_between_heads(problem_.v),
+                .skip = block.skip + (panel.task - first_head) * bytes_between_heads(problem_.v),
                 .length = problem_.v_dim(),
                 .sums = panel.sums,
                 .carry = panel.has_sums ? panel.running.carry : nullptr};

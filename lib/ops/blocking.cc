@@ -367,7 +367,9 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
   if (blocking.wide_rows == 0) {
     const Index enough = shape.v_type == DType::f32 ? kSplitTasks * 1024 : 8192;
-    blocking.key_block = all_keys >= enough ? 1024 : all_keys >= 4096 ? 512 : 256;
+    // Merging costs more than a finer split gains, unless one head would leave a core idle.
+    const bool lone = shape.kv_heads == 1 && all_keys <= 512;
+    blocking.key_block = all_keys >= enough ? 1024 : lone ? 256 : 512;
   }
 
   // A split stays much larger than the partial result that it leaves behind, and than its set-up.

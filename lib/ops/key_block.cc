@@ -24,13 +24,13 @@ Index bytes_across(const View& view, Index heads) {
 
 }  // namespace
 
-KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup) : setup_(setup) {
+KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup)
+    : setup_(setup), thin_order_(arena, setup.plan.longest_block()) {
   const AttentionProblem& problem = setup.problem;
   const Index keys = setup.plan.longest_block();
   const Index width = setup.kernels.panel_width;
   for (auto& table : tables_) table = arena.take<const std::byte*>(keys);
   upcoming_ = arena.take<const std::byte*>(2 * keys);
-  thin_order_ = arena.take<const std::byte*>(3 * keys);
   const auto take_packed = [&](const Format& format) {
     const Operand packed_keys = take_left_operand(arena, format, keys, problem.dim(), width);
     return PackedBlock{packed_keys, take_left_operand(arena, format, problem.v_dim(), keys, width),
@@ -122,31 +122,31 @@ Upcoming KeyBlock::upcoming(const AttentionTask& task, Range keys) {
 
 // Each product prefetches a few rows ahead of itself, and so runs on into the operand of the next.
 ThinBlock KeyBlock::thin(Range heads, Range keys, const SequenceBlocking& blocking,
-                         const Upcoming& next_block) const {
+                         const Upcoming& next_block) {
   const AttentionProblem& problem = setup_.problem;
-  const Index count = keys.size();
-  const auto ordered = [&](Rows all, const View& view, const std::byte** table) {
+  const auto needed = [&](Rows all, const View& view) {
     all.skip += heads.begin * bytes_between_heads(view);
-    return interleave(all.slice({keys.begin - range_.begin, keys.end - range_.begin}), kStreams,
-                      table);
+    return all.slice({keys.begin - range_.begin, keys.end - range_.begin});
   };
+  thin_order_.move_to(needed(keys_, problem.k), needed(values_, problem.v));
   const Index bytes =
       std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
   const bool gapless_f32 =
       !problem.paged() && bytes >= std::abs(keys_.stride) && problem.v.dtype == DType::f32;
   const ThinReading reading = plan_reading({heads.size(), bytes, gapless_f32, setup_.thin_in_bf16},
                                            blocking, setup_.plan.machine());
-  ThinBlock block = {
-      {.right = ordered(keys_, problem.k, thin_order_), .group = reading.key_group},
-      {.right = ordered(values_, problem.v, thin_order_ + count), .group = reading.value_group}};
+  ThinBlock block = {{.right = thin_order_.keys(), .group = reading.key_group},
+                     {.right = thin_order_.values(), .group = reading.value_group},
+                     thin_order_.skip()};
   if (reading.key_lead == 0) return block;
 
+  const Index count = keys.size();
   const Index key_lead = std::min(reading.key_lead, count);
   const Index value_lead = std::min(reading.value_lead, count);
   const Index beyond = std::min(key_lead, next_block.count);
-  std::copy_n(next_block.rows, beyond, thin_order_ + 2 * count);
-  block.keys.upcoming = {thin_order_ + key_lead, count - key_lead + value_lead, bytes};
-  block.values.upcoming = {thin_order_ + count + value_lead, count - value_lead + beyond, bytes};
+  thin_order_.append({next_block.rows, static_cast<std::size_t>(beyond)});
+  block.keys.upcoming = thin_order_.upcoming({key_lead, count + value_lead}, bytes);
+  block.values.upcoming = thin_order_.upcoming({count + value_lead, 2 * count + beyond}, bytes);
   return block;
 }
 

@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "core/kernel_set.h"
 #include "ops/attention_plan.h"
+#include "ops/thin_order.h"
 
 namespace attnkit {
 
@@ -35,6 +36,7 @@ struct PackedBlock {
 struct ThinBlock {
   ThinProduct keys;
   ThinProduct values;
+  Index skip = 0;  // for every part to add to its own
 };
 
 class KeyBlock {
@@ -53,7 +55,7 @@ class KeyBlock {
   const PackedBlock& packed(const Arithmetic& arithmetic);
   // The rows start at the first of `heads`, which are counted from the task's first.
   ThinBlock thin(Range heads, Range keys, const SequenceBlocking& blocking,
-                 const Upcoming& next_block) const;
+                 const Upcoming& next_block);
   float* work() const { return work_; }  // for packing any operand of this call
 
  private:
@@ -69,7 +71,7 @@ class KeyBlock {
   Rows unscreened_values_;
   std::array<const std::byte**, 4> tables_{};
   const std::byte** upcoming_;
-  const std::byte** thin_order_;
+  ThinOrder thin_order_;
   Matrix key_copy_;
   Matrix value_copy_;
   bool* spoilt_;
