@@ -1,5 +1,6 @@
 // A quicker StreamPrefetcher for a group whose upcoming rows make kStreams evenly spaced runs with
-// no gaps. It reads no table and takes no branches, which shows in tiles that do little with a line.
+// no gaps. It reads no table and takes no branches, which shows in tiles that do little with a
+// line.
 #pragma once
 
 #include "kernels/thin_group.h"

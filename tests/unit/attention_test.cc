@@ -103,6 +103,21 @@ TEST_CASE("attention: bf16 decode on heads of even size, whose elements may be t
   });
 }
 
+TEST_CASE("attention: decode on equal blocks, whose keys and values may not move on alike") {
+  for_each_seed(24, [](Random& random) {
+    const Index kv_heads = random.between(2, 3);
+    const Index kv_len = random.pick({96, 1024, 1100});
+    const DType type = random.pick({DType::f32, DType::bf16});
+    const auto cache = [&](Index dim) {
+      const Index head = (kv_len + random.pick({0, 0, 3})) * dim * random.pick({1, 1, -1});
+      return Tensor(type, {1, kv_heads, kv_len, dim}, {0, head, dim, 1}, Flush::end)
+          .assign(random.values(kv_heads * kv_len * dim));
+    };
+    const Tensor q = random.normals({1, kv_heads * random.between(1, 8), 1, 32}, type);
+    check_attention({q, cache(32), cache(random.pick({32, 32, 48}))}, random);
+  });
+}
+
 TEST_CASE("attention: a few dozen queries on a longer cache, in thin panels, wide ones or both") {
   for_each_seed(60, [](Random& random) {
     const AttentionShape shape = {.q_len = random.between(25, 60),

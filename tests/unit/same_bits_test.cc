@@ -184,6 +184,21 @@ TEST_CASE("same bits: a gemm that one thread packs, and several with fewer rows 
   }
 }
 
+TEST_CASE("same bits: a gemm from memory that one thread slices, and several do not") {
+  Random random(9);
+  const Tensor a = random.normals({25 + rounds(275), 263});
+  for (const Tensor& b : {random.normals({263, 4003}), random.normals({4003, 263}).swapped()}) {
+    for (const Subject& subject : kernel_subjects()) {
+      CAPTURE(subject.name);
+      const Tensor expected({a.shape[0], b.shape[1]});
+      const Tensor out({a.shape[0], b.shape[1]});
+      gemm(subject.serial_context(64), a, b, expected);
+      gemm(subject.context(1), a, b, out);
+      CHECK_SAME_BITS(out, expected);
+    }
+  }
+}
+
 TEST_CASE("same bits: rows of Linear, alone and among others") {
   Random random(3);
   for (const DType type : kFloatTypes) {
