@@ -257,11 +257,6 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   plan.prefetches = should_prefetch(shape, plan, machine);
   // Zen 5 reads one stream fastest.
   if (machine.wide_zen && shape.right == RightLayout::packed) plan.panel_lead = 16384;
-  // Zen 5's L1 cache has a way for each row of a tile. A copy of few rows costs nothing, though.
-  if (machine.wide_zen && machine.caches.l1 >= 4096 * machine.tile_rows &&
-      shape.m > kMostThinRows) {
-    plan.left_aliasing = Aliasing::accept;
-  }
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a
