@@ -43,7 +43,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     : problem_(problem),
       machine_(machine),
       entries_(entries, problem.batch()),
-      by_token_(bytes_between_adjacent_heads(problem) > 0) {
+      heads_adjoin_(problem.paged() || bytes_between_adjacent_heads(problem) > 0) {
   double work = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
@@ -109,7 +109,7 @@ AttentionTask AttentionPlan::task(Index index) const {
   index -= entry->first_task;
   // Neighbouring tasks read neighbouring memory: the heads of one split, or the splits of one head.
   const Index of_keys = index / row_blocks;
-  const Index head_block = by_token_ ? of_keys % head_blocks : of_keys / blocking.splits;
+  const Index head_block = heads_adjoin_ ? of_keys % head_blocks : of_keys / blocking.splits;
   const Range heads = piece(head_block, heads_together(blocking), problem_.kv_heads());
   AttentionTask task = head(entry - entries_.begin(), heads.begin);
   task.kv_heads = heads.size();
@@ -124,7 +124,7 @@ AttentionTask AttentionPlan::task(Index index) const {
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;
   if (blocking.splits > 1) {
-    task.split = by_token_ ? of_keys / head_blocks : of_keys % blocking.splits;
+    task.split = heads_adjoin_ ? of_keys / head_blocks : of_keys % blocking.splits;
     task.keys = intersection(task.keys, piece(blocking.first_split + task.split,
                                               blocking.split_keys, task.sequence.kv_len));
   }

@@ -92,7 +92,7 @@ class AttentionPlan {
   const AttentionProblem& problem_;
   Machine machine_;
   std::span<Entry> entries_;
-  bool by_token_;  // a token's heads lie side by side
+  bool heads_adjoin_;  // the heads of a token, or of a page, lie side by side
   Schedule schedule_;
   Index partials_ = 0;
   Index most_panels_ = 1;

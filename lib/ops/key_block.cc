@@ -75,12 +75,26 @@ Rows KeyBlock::widened(const Rows& rows, const Matrix& copy) const {
   return copy.rows(rows.count, rows.length);
 }
 
-void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
+// Every head finds a block in the same pages.
+void KeyBlock::locate_block(const AttentionTask& task, Range keys) {
   const AttentionProblem& problem = setup_.problem;
+  if (problem.paged() && task.batch == located_.batch && keys == range_) {
+    located_.keys.skip += (task.kv_head - located_.kv_head) * bytes_between_heads(problem.k);
+    located_.values.skip += (task.kv_head - located_.kv_head) * bytes_between_heads(problem.v);
+    located_.kv_head = task.kv_head;
+    return;
+  }
   range_ = keys;
+  located_ = {task.batch, task.kv_head, locate(problem.k, task, keys, 0),
+              locate(problem.v, task, keys, 1)};
+  if (problem.paged()) thin_order_.forget();
+}
+
+void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
+  locate_block(task, keys);
   exact_.ready = fast_.ready = false;
-  keys_ = locate(problem.k, task, keys, 0);
-  unscreened_values_ = values_ = locate(problem.v, task, keys, 1);
+  keys_ = located_.keys;
+  values_ = located_.values;
   if (keys_.step != 1) keys_ = widened(keys_, key_copy_);
   if (values_.step != 1 || screen) values_ = widened(values_, value_copy_);
   if (screen) screen_values();

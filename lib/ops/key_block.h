@@ -49,7 +49,7 @@ class KeyBlock {
   Upcoming upcoming(const AttentionTask& task, Range keys);
 
   Range range() const { return range_; }
-  const Rows& unscreened_values() const { return unscreened_values_; }
+  const Rows& unscreened_values() const { return located_.values; }
   bool spoilt(Index key) const { return spoilt_[key - range_.begin]; }
 
   const PackedBlock& packed(const Arithmetic& arithmetic);
@@ -59,6 +59,15 @@ class KeyBlock {
   float* work() const { return work_; }  // for packing any operand of this call
 
  private:
+  // The block where it lies.
+  struct Located {
+    Index batch = -1;
+    Index kv_head = 0;
+    Rows keys{};
+    Rows values{};
+  };
+
+  void locate_block(const AttentionTask& task, Range keys);
   Rows locate(const View& view, const AttentionTask& task, Range keys, int table) const;
   Rows widened(const Rows& rows, const Matrix& copy) const;
   Upcoming first_keys(const AttentionTask& task, Range keys);
@@ -66,9 +75,9 @@ class KeyBlock {
 
   const AttentionSetup& setup_;
   Range range_;
-  Rows keys_;
+  Located located_;
+  Rows keys_;  // the same, or copies
   Rows values_;
-  Rows unscreened_values_;
   std::array<const std::byte**, 4> tables_{};
   const std::byte** upcoming_;
   ThinOrder thin_order_;

@@ -12,8 +12,8 @@ namespace {
 
 // The bytes from each row of `from` to the same row of `to`, if that is one number.
 std::optional<Index> shift_between(const Rows& from, const Rows& to) {
-  const bool alike = from.table == nullptr && to.table == nullptr && from.type == to.type &&
-                     from.count == to.count && from.stride == to.stride;
+  const bool alike = from.table == to.table && from.type == to.type && from.count == to.count &&
+                     from.stride == to.stride;
   if (!alike) return std::nullopt;
   return std::bit_cast<std::intptr_t>(to[0]) - std::bit_cast<std::intptr_t>(from[0]);
 }

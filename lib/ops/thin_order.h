@@ -15,6 +15,8 @@ class ThinOrder {
 
   // Most blocks lie just as the one before, further on. Those keep its list, and have a skip.
   void move_to(const Rows& keys, const Rows& values);
+  // Call it when the entries of a table that move_to was given change.
+  void forget() { keys_ = {}; }
   // No more than the block has keys.
   void append(std::span<const std::byte* const> next_keys);
 
