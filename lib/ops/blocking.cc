@@ -362,9 +362,9 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
   if (blocking.wide_rows == 0) {
     const Index enough = shape.v_type == DType::f32 ? kSplitTasks * 1024 : 8192;
-    // Merging costs more than a finer split gains, unless one head would leave a core idle.
-    const bool lone = shape.kv_heads == 1 && all_keys <= 512;
-    blocking.key_block = all_keys >= enough ? 1024 : lone ? 256 : 512;
+    // Merging costs more than a finer split gains, unless a lone head would leave a core idle.
+    const Index half = std::clamp<Index>(even_size(all_keys, 2, kDepthUnit), 256, 512);
+    blocking.key_block = all_keys >= enough ? 1024 : half;
   }
 
   // A split stays much larger than the partial result that it leaves behind, and than its set-up.
