@@ -1,6 +1,5 @@
 // A quicker StreamPrefetcher for a group whose upcoming rows make kStreams evenly spaced runs with
-// no gaps. It reads no table and takes no branches, which shows in tiles that do little with a
-// line.
+// no gaps. It reads no table and takes no branches, which shows where tiles do little else.
 #pragma once
 
 #include "kernels/thin_group.h"

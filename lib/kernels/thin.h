@@ -101,8 +101,7 @@ inline void mix_rows(const ThinProduct& product) { for_type<MixRows>(product.rig
 
 #if ATTNKIT_THIN_PAIRS
 
-// Each group takes the quicker prefetcher if it can. Both have the same tiles, and so the same
-// sums.
+// Each group takes the quicker prefetcher if it can, which changes none of its sums.
 template <template <Index> class TileOf, auto kHeightOf>
 HWY_INLINE void run_pairs(const ThinProduct& product) {
   StreamPrefetcher streams(product.upcoming, work_per_row(product));

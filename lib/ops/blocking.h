@@ -30,7 +30,7 @@ Machine machine_of(const BackendSetup& setup);
 inline constexpr Index kDepthBlock = 256;
 
 // Whether rows this many bytes apart crowd into a few cache sets. Tiles get a copy of those, even
-// where L1 has a way for each row: a second thread on the core would leave too few.
+// where L1 has a way for each row: a second thread on the core may leave too few.
 constexpr bool strides_alias(Index bytes) { return bytes % 2048 == 0; }
 
 // A row stride for scratch, in floats: whole panels, and never one at which a tile's rows would
