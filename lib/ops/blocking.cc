@@ -177,6 +177,13 @@ bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine
   return shape.right == RightLayout::across;
 }
 
+// Zen 5's L1 cache has a way for each row of a tile, but a second thread on the core may leave too
+// few. So only a copy that would show is spared: of many rows, for few columns.
+Aliasing left_aliasing_for(const GemmShape& shape, const Machine& machine) {
+  const bool fits = machine.wide_zen && machine.caches.l1 >= 4096 * machine.tile_rows;
+  return fits && shape.m > kMostThinRows && shape.n <= 256 ? Aliasing::accept : Aliasing::avoid;
+}
+
 // Each group of columns reads a sliced left block anew, from beyond L2. Zen 5 does best if there
 // are fewer groups, and the slices leave room for one.
 void group_and_slice(GemmPlan& plan, Index l2_rows, const Machine& machine) {
@@ -257,6 +264,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   plan.prefetches = should_prefetch(shape, plan, machine);
   // Zen 5 reads one stream fastest.
   if (machine.wide_zen && shape.right == RightLayout::packed) plan.panel_lead = 16384;
+  plan.left_aliasing = left_aliasing_for(shape, machine);
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a

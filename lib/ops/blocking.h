@@ -29,9 +29,10 @@ Machine machine_of(const BackendSetup& setup);
 // stays in the L1 cache.
 inline constexpr Index kDepthBlock = 256;
 
-// Whether rows this many bytes apart crowd into a few cache sets. Tiles get a copy of those, even
-// where L1 has a way for each row: a second thread on the core may leave too few.
+// Whether rows this many bytes apart crowd into a few cache sets.
 constexpr bool strides_alias(Index bytes) { return bytes % 2048 == 0; }
+// Whether to copy such rows before tiles read them.
+enum class Aliasing : std::uint8_t { avoid, accept };
 
 // A row stride for scratch, in floats: whole panels, and never one at which a tile's rows would
 // compete for the same cache sets.
@@ -71,6 +72,7 @@ struct GemmPlan {
   Index lead = 0;            // and prefetches so many of its rows ahead, if any
   Index panel_lead = 0;      // for packed weights: see Product::lead
   Packing packing = Packing::beforehand;
+  Aliasing left_aliasing = Aliasing::avoid;
   Index rows = 0;  // of one task
   Index columns = 0;
   Index slice_rows = 0;       // of those rows, as many as stay in L2

@@ -19,9 +19,10 @@ Matrix as_matrix(const Rows& rows) {
   return {const_cast<float*>(reinterpret_cast<const float*>(rows[0])), rows.stride / 4};
 }
 
-std::optional<Matrix> as_left_operand(const Rows& rows) {
+std::optional<Matrix> as_left_operand(const Rows& rows, Aliasing aliasing) {
   if (rows.type != DType::f32 || rows.step != 1 || rows.table != nullptr) return std::nullopt;
-  if (rows.count > 1 && strides_alias(rows.stride)) return std::nullopt;
+  if (aliasing == Aliasing::avoid && rows.count > 1 && strides_alias(rows.stride))
+    return std::nullopt;
   return as_matrix(rows);
 }
 
@@ -32,8 +33,9 @@ void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range 
 }
 
 Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
-                    const Matrix& copy) {
-  if (const auto in_place = as_left_operand(rows_of(matrix, rows, columns))) return *in_place;
+                    const Matrix& copy, Aliasing aliasing) {
+  if (const auto in_place = as_left_operand(rows_of(matrix, rows, columns), aliasing))
+    return *in_place;
   load_block(kernels, matrix, rows, columns, copy);
   return copy;
 }

@@ -25,14 +25,14 @@ PackSource pack_source(const View& matrix, Range vectors, Range depth);
 Matrix as_matrix(const Rows& rows);
 
 // The rows themselves as a left operand of f32 arithmetic, if they would serve as well as a copy.
-std::optional<Matrix> as_left_operand(const Rows& rows);
+std::optional<Matrix> as_left_operand(const Rows& rows, Aliasing aliasing = Aliasing::avoid);
 
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                 const Matrix& out);
 
 // A block as such a left operand: where it lies, or else loaded into `copy`.
 Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
-                    const Matrix& copy);
+                    const Matrix& copy, Aliasing aliasing = Aliasing::avoid);
 
 // Rounds rows of scratch to bf16, each at the start of its own room.
 Rows narrow_in_place(const KernelSet& kernels, const Matrix& values, Index count, Index length);

@@ -95,7 +95,8 @@ class TiledLoop {
 
   Matrix left_block(Range depth) const {
     if (task_.kernels.takes_plain_rows(arithmetic_)) {
-      return left_operand(task_.kernels, task_.left, task_.rows, depth, scratch_.left);
+      return left_operand(task_.kernels, task_.left, task_.rows, depth, scratch_.left,
+                          plan_.left_aliasing);
     }
     const PackSource source = pack_source(task_.left, task_.rows, depth);
     arithmetic_.left.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
