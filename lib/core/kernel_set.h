@@ -74,8 +74,9 @@ struct Product {
   Index rows = 0;
   Index depth = 0;
   Matrix sums;
-  const float* carry = nullptr;       // null: the old sums are not read
-  const float* next_right = nullptr;  // a panel to prefetch during the last one
+  const float* carry = nullptr;  // null: the old sums are not read
+  // A panel to prefetch during the last one. Without it, none in the caller's rows is prefetched.
+  const float* next_right = nullptr;
   Index lead = 0;  // if given, a lone tile prefetches in order, this many bytes ahead of itself
   Upcoming upcoming{};
   Extremes extremes{};  // extended to take in the new sums
@@ -216,8 +217,11 @@ struct KernelSet {
 
   void (*dot_rows)(const ThinProduct&) = nullptr;  // sums[i][j] = left[i]·right[j]
   void (*mix_rows)(const ThinProduct&) = nullptr;  // sums[i] = Σ left[i][j] * right[j]
-  // The same with bf16 on both sides, where that is faster than widening it. dot_bf16_pairs counts
-  // its length in words, and has a left format of its own, for bf16 rows of step 1.
+  // mix_rows for a wide Zen and evenly spaced rows, which it prefetches by itself.
+  void (*mix_long_rows)(const ThinProduct&) = nullptr;
+  // dot_rows and mix_rows with bf16 on both sides, where that is faster than widening it.
+  // dot_bf16_pairs counts its length in words, and has a left format of its own, for bf16 rows of
+  // step 1.
   Format pair_rows{};
   void (*dot_bf16_pairs)(const ThinProduct&) = nullptr;
   void (*mix_bf16_pairs)(const ThinProduct&) = nullptr;

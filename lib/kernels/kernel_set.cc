@@ -74,6 +74,7 @@ KernelSet f32_kernel_set() {
   set.for_wide_zen = true;
   // Zen has the loads to broadcast every row, so rows need not be packed in pairs.
   set.f32 = on_tiles<F32Math>(set.f32_rows, set.f32.right);
+  set.mix_long_rows = mix_long_rows;
   set.pair_rows = {2, 1, pack_side_by_side};
   set.dot_bf16_pairs = dot_bf16_pairs;
   set.mix_bf16_pairs = mix_bf16_pairs;

@@ -8,11 +8,15 @@ HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 namespace {  // keeps the tiles' long names out of the archive
 
+HWY_INLINE RowLookahead row_lookahead_for(const Product& product, Index tiles) {
+  if (product.next_right == nullptr) return {};
+  return {4 * product.right.words.stride, product.depth, ceil_div(kTurn, tiles)};
+}
+
 template <class Math>
 HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
-  const bool streams =
-      product.right.words.stride == panel_width() && product.unpacked.data == nullptr;
-  if (!streams) return Lookahead::in_order(0);  // stands still: no packed panel lies ahead
+  // It stands still if no packed panel lies ahead.
+  if (product.unpacked.data != nullptr) return Lookahead::in_order(0);
   const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), tiles);
   const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
   const bool two_lines_do = HWY_MAX_BYTES < kCacheLine || pace <= 2 * kCacheLine;
@@ -29,7 +33,7 @@ struct Tiles;
 
 template <class Math, bool kPrefetch, class Right, bool kNarrow, std::size_t... kHeight>
 struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
-  using Run = void (*)(const Product&, Range, Lookahead&, StreamPrefetcher&);
+  using Run = void (*)(const Product&, Range, typename Right::Ahead&, StreamPrefetcher&);
   static constexpr bool kMayPack =
       kPrefetch && !kNarrow && std::is_same_v<Right, PanelCursor<F32TileMath>>;
   static constexpr Index kUnit = Math::kUnitRows;
@@ -45,8 +49,12 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
     const std::uint64_t height = (units + tiles - 1) / tiles;
     const Index split = first + kUnit * static_cast<Index>((units - tiles * (height - 1)) * height);
     const Index all_tiles = static_cast<Index>(tiles) + first / kTileRows;
-    Lookahead ahead;
-    if constexpr (kPrefetch) ahead = lookahead_for<Math>(product, all_tiles);
+    typename Right::Ahead ahead;
+    if constexpr (std::is_same_v<Right, StridedCursor>) {
+      ahead = row_lookahead_for(product, all_tiles);
+    } else if constexpr (kPrefetch) {
+      ahead = lookahead_for<Math>(product, all_tiles);
+    }
     const Index turns =
         all_tiles * product.panels.count * (product.depth / Math::kStepDepth / kTurn);
     auto upcoming = StreamPrefetcher::over_turns(product.upcoming, turns);

@@ -9,6 +9,7 @@ namespace attnkit::ATTNKIT_NAMESPACE {
 // leave both memory and the multipliers waiting.
 class StreamPrefetcher {
  public:
+  StreamPrefetcher() = default;  // fetches nothing
   // `work_per_row` is what advance() is told for each row of the product that runs meanwhile.
   StreamPrefetcher(const Upcoming& upcoming, Index work_per_row)
       : upcoming_(upcoming),
@@ -67,8 +68,6 @@ class StreamPrefetcher {
   }
 
  private:
-  StreamPrefetcher() = default;
-
   HWY_INLINE void fetch_a_line_of_each(Index& credit) {
     for (Index i = 0; i < kStreams; ++i) prefetch(rows_[i], at_);
     credit += work_per_fetch_;
@@ -144,6 +143,45 @@ class Lookahead {
   Index gap_ = 0;   // between the addresses of one turn
   Index pace_ = 0;  // from one turn to the next
   bool four_places_ = false;
+};
+
+// The same for panels that lie in the caller's rows, which may all fall into one set of L1.
+class RowLookahead {
+ public:
+  RowLookahead() = default;  // fetches nothing
+  // A turn takes 1, 2 or 4 rows. `stride` is in bytes.
+  RowLookahead(Index stride, Index depth, Index rows_per_turn)
+      : stride_(stride),
+        rows_per_turn_(rows_per_turn),
+        span_(round_up(depth, rows_per_turn) * stride) {}
+
+  // Each row is taken from its last byte back, since it may not start on a cache line.
+  HWY_INLINE void start_at(const float* next_panel) {
+    at_ = address_of(next_panel) + 4 * panel_width() - 1;
+    end_ = at_ + span_;
+  }
+  HWY_INLINE void resume(const RowLookahead& copy) { *this = copy; }
+
+  HWY_INLINE void fetch() {
+    if (at_ == end_) return;
+    fetch_rows(1);
+    if (rows_per_turn_ > 1) fetch_rows(1);
+    if (rows_per_turn_ > 2) fetch_rows(2);
+  }
+
+ private:
+  HWY_INLINE void fetch_rows(Index count) {
+    for (Index row = 0; row < count; ++row) {
+      for (Index back = 0; back < 4 * panel_width(); back += kCacheLine) prefetch_to_l2(at_ - back);
+      at_ = opaque(at_ + stride_);
+    }
+  }
+
+  Index stride_ = 0;
+  Index rows_per_turn_ = 0;
+  Index span_ = 0;  // from a panel's first row to where its walk ends
+  std::uintptr_t at_ = 0;
+  std::uintptr_t end_ = 0;
 };
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

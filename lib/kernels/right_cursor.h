@@ -1,8 +1,9 @@
 // The ways in which a tile walks down its right operand. Each gives the two vectors of a step,
 // counted from where it stands, and moves on by an even number of steps. In f32, f32_row() is where
-// the step that is read next lies.
+// the step that is read next lies. `Ahead` prefetches the next panel.
 #pragma once
 
+#include "kernels/prefetcher.h"
 #include "kernels/row_pairs.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -12,6 +13,8 @@ namespace {  // keeps the tiles' long names out of the archive
 template <class Math>
 class PanelCursor {
  public:
+  using Ahead = Lookahead;
+
   HWY_INLINE PanelCursor(const Product& product, Index lane)
       : at_(Math::strip(product.right.words.data, lane)) {}
 
@@ -36,6 +39,8 @@ class PanelCursor {
 // f32 rows of any stride but 0. It moves on as it reads, so the steps must come in order.
 class StridedCursor {
  public:
+  using Ahead = RowLookahead;
+
   HWY_INLINE StridedCursor(const Product& product, Index lane)
       : StridedCursor(product.right.words.from(0, lane)) {}
   HWY_INLINE explicit StridedCursor(const Matrix rows)

@@ -4,7 +4,7 @@
 
 #include "kernels/thin_group.h"
 
-#if ATTNKIT_THIN_PAIRS
+#if ATTNKIT_WIDE_ZEN
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {

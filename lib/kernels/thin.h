@@ -4,6 +4,7 @@
 
 #include "kernels/run_prefetcher.h"
 #include "kernels/thin_dot.h"
+#include "kernels/thin_long_mix.h"
 #include "kernels/thin_mix.h"
 #include "kernels/thin_pair_dot.h"
 #include "kernels/thin_pair_mix.h"
@@ -82,6 +83,8 @@ HWY_NOINLINE void run_thin(const ThinProduct& product, const Passes<StreamPrefet
 constexpr Index thin_height(Index rows) { return even_height(rows, kThinRows, 1); }
 constexpr Index thin_columns(Index rows) { return std::min<Index>(columns_for(rows), 4); }
 
+constexpr Index mix_vectors(Index rows) { return rows == 1 ? 8 : thin_columns(rows); }
+
 template <class T>
 struct DotRows {
   template <Index kHeight>
@@ -92,14 +95,32 @@ struct DotRows {
 template <class T>
 struct MixRows {
   template <Index kHeight>
-  using TileOf = MixTile<T, kHeight, kHeight == 1 ? 8 : thin_columns(kHeight)>;
+  using TileOf = MixTile<T, kHeight, mix_vectors(kHeight)>;
   static void run(const ThinProduct& product) { run_thin(product, kPasses<TileOf, thin_height>); }
 };
 
 inline void dot_rows(const ThinProduct& product) { for_type<DotRows>(product.right.type, product); }
 inline void mix_rows(const ThinProduct& product) { for_type<MixRows>(product.right.type, product); }
 
-#if ATTNKIT_THIN_PAIRS
+#if ATTNKIT_WIDE_ZEN
+
+template <class T>
+struct MixLongRows {
+  template <Index kHeight>
+  using TileOf = LongMixTile<T, kHeight, mix_vectors(kHeight)>;
+  static void run(const ThinProduct& product) {
+    const Index stride = product.right.stride;
+    const LongRows rows = {product.group * stride, stride % 4096 == 0};
+    for_each_group(product, [&](const Group& group) HWY_ATTR {
+      for (const ThinPart& part : product.parts)
+        run_part(kPasses<TileOf, thin_height, const LongRows>, group, part, rows);
+    });
+  }
+};
+
+inline void mix_long_rows(const ThinProduct& product) {
+  for_type<MixLongRows>(product.right.type, product);
+}
 
 // Each group takes the quicker prefetcher if it can, which changes none of its sums.
 template <template <Index> class TileOf, auto kHeightOf>

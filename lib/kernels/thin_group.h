@@ -6,9 +6,9 @@
 
 // Where tiles multiply bf16 without widening it. On Intel's CPUs, which have AMX, that is slower.
 #if HWY_TARGET == HWY_AVX3_ZEN4 && !defined(ATTNKIT_TILE_UNIT)
-#define ATTNKIT_THIN_PAIRS 1
+#define ATTNKIT_WIDE_ZEN 1
 #else
-#define ATTNKIT_THIN_PAIRS 0
+#define ATTNKIT_WIDE_ZEN 0
 #endif
 
 HWY_BEFORE_NAMESPACE();
@@ -50,7 +50,7 @@ HWY_INLINE V load_wide(const T* from) {
   return load_f32(kFloats, from);
 }
 
-#if ATTNKIT_THIN_PAIRS
+#if ATTNKIT_WIDE_ZEN
 
 using Bf16PairMath = PairMath<bfloat16_t, float>;
 

@@ -41,12 +41,14 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
     (put(add_old(sum, at(kSum), Shape::row(kSum)), at(kSum)), ...);
   }
 
-  static HWY_INLINE void mix(const Group group, const ThinPart& part, StreamPrefetcher& ahead,
+  // `prefetch_for` is given each two right rows before their steps.
+  template <class Prefetch>
+  static HWY_INLINE void mix(const Group group, const ThinPart& part, const Prefetch& prefetch_for,
                              Each<kSum>... sum) {
     RowCursor<kRows> left(part.left.from(0, group.first));
     const std::byte* const* right = group.right;
     const auto two_steps = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
-      ahead.advance(2 * kRows * kVectors * lanes());
+      prefetch_for(right);
       step<first>(left, 0, right, part, sum...);
       step<false>(left, 1, right, part, sum...);
       left.advance(2);
@@ -76,6 +78,12 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
     finish(part.sums, none, sum...);
   }
 
+  static HWY_INLINE void move_on(ThinPart& part) {
+    part.skip += kVectors * lanes() * Index{sizeof(T)};
+    part.length -= kVectors * lanes();
+    part.sums.data += kVectors * lanes();
+  }
+
   // Whether a tile of this width is the one to start on `length` columns. Two tiles of several
   // vectors beat a wider one and one of a single vector.
   static HWY_INLINE bool suits(Index length) {
@@ -92,11 +100,11 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
     const Group group = shared_group;  // copies, which the stores cannot alias
     ThinPart part = shared;
     StreamPrefetcher ahead = shared_ahead;
+    const auto advance = [&](const std::byte* const* /*two_rows*/) HWY_ATTR
+        __attribute__((always_inline)) { ahead.advance(2 * kRows * kVectors * lanes()); };
     do {
-      mix(group, part, ahead, (void(kSum), splat(-0.0F))...);
-      part.skip += kVectors * lanes() * Index{sizeof(T)};
-      part.length -= kVectors * lanes();
-      part.sums.data += kVectors * lanes();
+      mix(group, part, advance, (void(kSum), splat(-0.0F))...);
+      move_on(part);
     } while (!kRagged && suits(part.length));
     shared_ahead.resume(ahead);
     if (!kRagged && part.length > 0) run(shared_group, ThinPart(part), shared_ahead);

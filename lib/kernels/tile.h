@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/outer_product.h"
-#include "kernels/prefetcher.h"
 #include "kernels/right_cursor.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -43,6 +42,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
   }
 
   using Left = RowCursor<kRows / kUnit>;
+  using Ahead = Right::Ahead;
   template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(const Left& left, Right& right, Sum<kRow>&... low,
                               Sum<kRow>&... high) {
@@ -115,7 +115,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
   }
 
   template <bool kPrefetch>
-  static HWY_INLINE void sum(const Product& product, Index row, Index lane, Lookahead& ahead,
+  static HWY_INLINE void sum(const Product& product, Index row, Index lane, Ahead& ahead,
                              StreamPrefetcher::Turns& turns, Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
     Left left({product.left.words[row], kUnit * product.left.words.stride});
@@ -164,10 +164,10 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
   // `rows` is a whole number of tiles. Given all the product's rows, it takes all its panels too;
   // otherwise only the first.
   template <bool kPrefetch>
-  static HWY_NOINLINE void run(const Product& shared, Range rows, Lookahead& shared_ahead,
+  static HWY_NOINLINE void run(const Product& shared, Range rows, Ahead& shared_ahead,
                                StreamPrefetcher& upcoming) {
     Product product = shared;  // copies, which the stores cannot alias
-    Lookahead ahead = shared_ahead;
+    Ahead ahead = shared_ahead;
     StreamPrefetcher::Turns turns(upcoming);
     if constexpr (!kPrefetch) {  // already so, but the code is shorter if the compiler knows
       product.sums.stride = panel_width();

@@ -20,6 +20,7 @@ constexpr Index kMostColumns = 1024;
 constexpr Index kThinSums = 16384;
 constexpr Index kMostUnpackedRows = 1152;
 constexpr Index kThinMixDepth = 512;
+constexpr Index kStreamedMixGroup = 8;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
 constexpr Index kOperandCost = 8;
 constexpr Index kMostHeads = 32;
@@ -45,6 +46,7 @@ Index even_size(Index total, Index blocks, Index unit) {
 
 // The size of one right operand. These may choose the order of a sum, and the batch may not.
 bool is_past_l1(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 15; }
+bool is_past_l2(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 18; }
 bool is_large(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 20; }
 bool is_very_large(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 22; }
 
@@ -53,19 +55,8 @@ bool comes_from_memory(const GemmShape& shape) {
 }
 
 // Whether tiles would have too little arithmetic to hide the wait for an f32 operand.
-bool waits_for_memory(const GemmShape& shape, const Machine& machine) {
-  return shape.f32_stride > 0 && is_large(shape) && shape.m <= (machine.wide_zen ? 16 : 36);
-}
-
-Packing packing_for(const GemmShape& shape, const Machine& machine) {
-  if (shape.f32_stride == 0) return Packing::beforehand;
-  // A tall tile that waits while it packs holds up too much of a short product, except on Zen.
-  if (waits_for_memory(shape, machine) && machine.tile_rows > 6 && !machine.wide_zen) {
-    return Packing::beforehand;
-  }
-  // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
-  const bool close = shape.f32_stride < 4096 && product_of(shape.n, shape.k) <= 1 << 18;
-  return close && shape.m <= 6 * machine.tile_rows ? Packing::never : Packing::in_first_tile;
+bool waits_for_memory(const GemmShape& shape) {
+  return shape.f32_stride > 0 && is_large(shape) && shape.m <= 36;
 }
 
 // Whether each row of an f32 operand starts at the same place in its page, and so in the L1 cache.
@@ -73,18 +64,31 @@ bool rows_share_sets(const GemmShape& shape) {
   return shape.f32_stride > 0 && shape.f32_stride % 4096 == 0;
 }
 
+// Up to so many rows, Zen 5's tiles lose less by reading any f32 operand in place than by packing.
+bool zen_tiles_read_in_place(const GemmShape& shape, const Machine& machine) {
+  if (!machine.wide_zen || shape.f32_stride == 0 || !is_past_l2(shape)) return false;
+  if (!rows_share_sets(shape)) return shape.m <= 96;
+  return shape.m <= (is_large(shape) ? 64 : least_packing_rows(machine.tile_rows) - 1);
+}
+
+Packing packing_for(const GemmShape& shape, const Machine& machine) {
+  if (shape.f32_stride == 0) return Packing::beforehand;
+  if (zen_tiles_read_in_place(shape, machine)) return Packing::never;
+  // A tall tile that waits while it packs holds up too much of a short product.
+  if (waits_for_memory(shape) && machine.tile_rows > 6) return Packing::beforehand;
+  // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
+  const bool close = shape.f32_stride < 4096 && !is_past_l2(shape);
+  return close && shape.m <= 6 * machine.tile_rows ? Packing::never : Packing::in_first_tile;
+}
+
 // Zen 5's tiles win from very few rows, if their operand's rows run across the lanes.
 std::optional<Index> most_mixed_rows_on_zen(const GemmShape& shape, const Machine& machine) {
-  if (is_large(shape)) {
-    // Long f32 rows, that the last level of cache may hold.
-    const bool long_rows = shape.f32_stride > 0 && shape.n >= 1024;
-    return long_rows && !is_very_large(shape) ? std::optional(kThinRowsOnePass) : std::nullopt;
-  }
   // A last panel that is not whole has to be packed, which a narrow product does not repay.
   if (shape.n % machine.panel_width != 0 && shape.n < 200) return std::nullopt;
-  if (shape.in_bf16) return 7;
-  return shape.f32_stride > 0 && !rows_share_sets(shape) ? std::optional(kThinRowsOnePass)
-                                                         : std::nullopt;
+  if (shape.in_bf16) return is_large(shape) ? std::nullopt : std::optional<Index>(7);
+  if (shape.f32_stride == 0) return std::nullopt;
+  if (is_past_l2(shape)) return 8;
+  return rows_share_sets(shape) ? std::nullopt : std::optional(kThinRowsOnePass);
 }
 
 // Up to here, tiles would not repay their way of reading the right operand.
@@ -130,8 +134,27 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
   }
   // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
   // Adding up the blocks is a run of additions too, so a great depth needs longer ones.
-  const Index least = shape.m <= 8 ? 32 : waits_for_memory(shape, machine) ? 64 : 128;
+  const Index least = shape.m <= 8 ? 32 : waits_for_memory(shape) ? 64 : 128;
   return std::clamp(even_size(shape.k, kDepthBlock, kDepthUnit), least, kDepthBlock);
+}
+
+bool prefetches_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  if (!plan.thin) return zen_tiles_read_in_place(shape, machine);
+  if (!machine.wide_zen || shape.right != RightLayout::across || shape.n < 256) return false;
+  const bool f32 = shape.f32_stride > 0;
+  if (shape.m > (f32 ? kThinRowsOnePass : kStreamedDotRows)) return is_past_l2(shape);
+  // Fewer rows do little but load. Streams are then a little faster from memory, and much slower
+  // from the last level of cache.
+  const bool may_be_cached =
+      product_of(shape.n, shape.k) <= (rows_share_sets(shape) ? 1 << 22 : 1 << 23);
+  return f32 && shape.n >= kMostColumns && is_large(shape) && may_be_cached;
+}
+
+// The hardware follows a group of 32 f32 rows by itself, unless they share sets.
+Index mix_group_for(const GemmShape& shape, const GemmPlan& plan) {
+  if (plan.streams > 0) return kStreamedMixGroup;
+  const bool followed = plan.prefetches_columns && shape.f32_stride > 0 && !rows_share_sets(shape);
+  return followed ? 32 : kLargestGroup;
 }
 
 Index streams_for(const GemmShape& shape, const Machine& machine) {
@@ -171,7 +194,7 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
 bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   // On Zen 5 it costs nothing if a transposed operand turns out to be cached.
   if (machine.wide_zen && shape.right == RightLayout::along) return is_past_l1(shape);
-  if (!plan.from_memory) return false;
+  if (!plan.from_memory || plan.prefetches_columns) return false;
   // Along its rows most hardware prefetches a part, and with many left rows that is enough.
   if (shape.right == RightLayout::along) return shape.m <= 256;
   return shape.right == RightLayout::across;
@@ -259,7 +282,9 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   plan.dot_depth = dot_depth_for(shape, machine);
   plan.depth_block = depth_block_for(shape, plan, machine);
-  plan.streams = plan.thin ? streams_for(shape, machine) : 0;
+  plan.prefetches_columns = prefetches_columns(shape, plan, machine);
+  plan.streams = plan.thin && !plan.prefetches_columns ? streams_for(shape, machine) : 0;
+  plan.mix_group = mix_group_for(shape, plan);
   plan.lead = lead_for(shape, plan, machine);
   plan.prefetches = should_prefetch(shape, plan, machine);
   // Zen 5 reads one stream fastest.
@@ -279,7 +304,8 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
   // Threads that share the depth rather than the columns read whole rows, as longer streams.
-  if (mixes_from_memory(shape, plan) && shape.batch == 1 && workers > 1) {
+  const bool long_enough = plan.prefetches_columns && shape.n >= workers * kMostColumns;
+  if (mixes_from_memory(shape, plan) && shape.batch == 1 && workers > 1 && !long_enough) {
     const Index blocks = ceil_div(shape.k, plan.depth_block);
     plan.shares_depth = blocks % workers == 0 || blocks >= 8 * Index{workers};
   }

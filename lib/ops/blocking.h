@@ -71,6 +71,9 @@ struct GemmPlan {
   Index streams = 0;         // a thin product reads each as so many, or else in order
   Index lead = 0;            // and prefetches so many of its rows ahead, if any
   Index panel_lead = 0;      // for packed weights: see Product::lead
+  // Tiles, thin or not, go down the caller's rows and fetch the next tile's columns instead.
+  bool prefetches_columns = false;
+  Index mix_group = 0;  // the right rows that a thin product mixes between two updates of its sums
   Packing packing = Packing::beforehand;
   Aliasing left_aliasing = Aliasing::avoid;
   Index rows = 0;  // of one task
@@ -89,8 +92,6 @@ inline constexpr Index kStreamedDotRows = 3;
 // A thin product of more rows may go over its right operand several times.
 inline constexpr Index kThinRowsOnePass = 4;
 inline constexpr Index kMostDotParts = 4;
-// A thin product mixes this many rows of its streams between two updates of its sums.
-inline constexpr Index kStreamedMixGroup = 8;
 // The columns of a right operand that is transposed as it is packed: as many as stay in L1, to
 // spread the cost of a group.
 constexpr Index transposed_columns(Index depth, Index panel_width) {

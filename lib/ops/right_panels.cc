@@ -34,7 +34,11 @@ Range RightPanels::move_to(Index block, Index column) {
   }
   panels_ = next_panels_ = storage_.panels;
   unpacked_ = left_to_tiles ? as_matrix(pack_source(source_.matrix, group_, depth).rows) : Matrix{};
-  if (!left_to_tiles) pack(depth);
+  if (!left_to_tiles) {
+    pack(depth);
+  } else if (source_.prefetches_columns) {
+    next_panels_ = unpacked_[depth.end < source_.depth ? depth.size() : 0];
+  }
   next_rows_ = upcoming(intersection({next_column, next_column + size}, columns), next_depth);
   return group_;
 }
@@ -56,6 +60,7 @@ void RightPanels::provide(Range columns, Index pass, Product& product) const {
     const Matrix rows = unpacked_.from(0, columns.begin - group_.begin);
     if (source_.packing == Packing::never) {
       product.right = {rows};
+      if (source_.prefetches_columns) product.next_right = next_panels_;
       product.panels.right_gap = width_;
       return;
     }

@@ -27,7 +27,8 @@ class RightPanels {
     Index depth_block;
     Index group_columns;
     bool prefetches;
-    Index passes;  // over each group of panels
+    bool prefetches_columns;  // only with Packing::never
+    Index passes;             // over each group of panels
     Packing packing;
   };
 

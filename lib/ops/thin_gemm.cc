@@ -83,7 +83,8 @@ void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const Th
   const Matrix left = left_operand(task.kernels, task.left, task.rows, depth, scratch.left);
   const Rows right = pack_source(task.right, task.columns, depth).rows;
   ThinPart part = {.left = left, .rows = task.rows.size(), .length = right.length, .sums = sums};
-  ThinProduct product = {.parts = {&part, 1}, .right = right, .group = kLargestGroup};
+  ThinProduct product = {.parts = {&part, 1}, .right = right, .group = plan.mix_group};
+  if (plan.prefetches_columns) return task.kernels.mix_long_rows(product);
   if (plan.streams > 0) {
     part.left = scratch.interleaved_left;
     for (Index row = 0; row < part.rows; ++row) {
@@ -92,7 +93,6 @@ void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const Th
       });
     }
     product.right = interleave(right, plan.streams, scratch.right_rows);
-    product.group = kStreamedMixGroup;
     product.upcoming = ahead_in(product.right, plan.lead);
   }
   task.kernels.mix_rows(product);

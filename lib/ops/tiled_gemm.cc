@@ -40,7 +40,7 @@ class TiledLoop {
         direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
         panels_({job_.packed, task.right, task.columns, job_.depth(), plan.depth_block,
-                 plan.group_columns, plan.prefetches, slices_, packing()},
+                 plan.group_columns, plan.prefetches, plan.prefetches_columns, slices_, packing()},
                 arithmetic.right, width_, scratch.right) {}
 
   void run() {

@@ -163,10 +163,25 @@ TEST_CASE("plan: a few tall tiles get an operand from memory packed for them") {
   for (const Index rows : {17, 36}) {
     CHECK(packing(rows, 4096, tall_tiles) == Packing::beforehand);
     CHECK(packing(rows, 4096, short_tiles) == Packing::in_first_tile);
-    CHECK(packing(rows, 4096, wide_zen) == Packing::in_first_tile);
+    CHECK(packing(rows, 4096, wide_zen) == Packing::never);
     CHECK(packing(rows, 768, tall_tiles) == Packing::in_first_tile);
   }
   CHECK(packing(37, 4096, tall_tiles) == Packing::in_first_tile);
+}
+
+TEST_CASE("plan: only a wide Zen prefetches columns, and then nothing else") {
+  Machine wide_zen = kMachines[1];
+  wide_zen.wide_zen = true;
+  for (const Index rows : {1, 4, 5, 8, 9, 30, 64}) {
+    CAPTURE(rows);
+    const GemmShape shape = {1, rows, 2304, 768, RightLayout::across, false, Index{4} * 2304};
+    const GemmPlan plan = plan_gemm(shape, wide_zen);
+    CHECK(plan.prefetches_columns);
+    CHECK((plan.thin || plan.packing == Packing::never));
+    CHECK_FALSE(plan.prefetches);
+    CHECK(plan.streams == 0);
+    for (const Machine& other : kMachines) CHECK_FALSE(plan_gemm(shape, other).prefetches_columns);
+  }
 }
 
 TEST_CASE("plan: short blocks of depth are never too many to add up accurately") {

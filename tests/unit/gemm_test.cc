@@ -227,9 +227,22 @@ TEST_CASE("gemm: a few tiles of rows on an f32 operand from memory") {
   constexpr Index kDepth = 991;
   const Tensor b = random.normals({kDepth, kColumns});
   const Tensor bias = random.normals({kColumns});
-  for (const Index m : {5, 17}) {
+  for (const Index m : {9, 17}) {
     check_gemm(random.normals({m, kDepth}), b, Tensor({m, kColumns}), {.bias = bias});
   }
+}
+
+TEST_CASE("gemm: tiles of every height that prefetch the next tile's columns") {
+  Random random(11);
+  constexpr Index kDepth = 517;
+  const auto check = [&](Index m, Index n, Index stride, DType type) {
+    const Tensor b =
+        Tensor(type, {kDepth, n}, {stride, 1}, Flush::end).assign(random.values(kDepth * n));
+    check_gemm(random.normals({m, kDepth}, type), b, Tensor({m, n}));
+  };
+  for (const Index m : {1, 2, 3, 4}) check(m, 2047, m == 2 ? 2048 : -2049, DType::f32);
+  for (const Index m : {5, 6, 7, 8, 13, 40}) check(m, 571, m % 2 != 0 ? 1024 : -573, DType::f32);
+  for (const Index m : {4, 7}) check(m, 576, 576, m == 4 ? DType::f16 : DType::bf16);
 }
 
 TEST_CASE("gemm: a shallow operand from memory, with more rows to prefetch than it has depth") {

@@ -157,16 +157,19 @@ TEST_CASE("same bits: packed sequences of prefill and decode, together and alone
 
 TEST_CASE("same bits: a thin gemm whose threads share the depth") {
   Random random(7);
-  const Tensor bias = random.normals({4200});
-  const Tensor b = random.normals({521, 4200});
-  const Tensor a = random.normals({4, 521});
-  for (const Subject& subject : kernel_subjects()) {
-    CAPTURE(subject.name);
-    const Tensor alone = Tensor({4, 4200}).fill(1);
-    const Tensor shared = alone.clone();
-    gemm(subject.context(1), a, b, alone, {.beta = 2, .bias = bias});
-    gemm(subject.context(2), a, b, shared, {.beta = 2, .bias = bias});
-    CHECK_SAME_BITS(shared, alone);
+  // A wide Zen shares out the columns of the first, and the depth of the second.
+  for (const auto& [m, n, k] : {std::array<Index, 3>{4, 4200, 521}, {5, 1100, 1021}}) {
+    const Tensor bias = random.normals({n});
+    const Tensor b = random.normals({k, n});
+    const Tensor a = random.normals({m, k});
+    for (const Subject& subject : kernel_subjects()) {
+      CAPTURE(subject.name);
+      const Tensor alone = Tensor({m, n}).fill(1);
+      const Tensor shared = alone.clone();
+      gemm(subject.context(1), a, b, alone, {.beta = 2, .bias = bias});
+      gemm(subject.context(2), a, b, shared, {.beta = 2, .bias = bias});
+      CHECK_SAME_BITS(shared, alone);
+    }
   }
 }
 
