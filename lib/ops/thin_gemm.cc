@@ -40,6 +40,9 @@ void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
                const ThinScratch& scratch) {
   load_block(task.kernels, task.left, task.rows, depth, scratch.left);
   const Index rows = task.rows.size();
+  // The tile reads whole vectors, and a transposing copy leaves anything in the rest of the last.
+  const Index padding = round_up(depth.size(), task.kernels.lanes) - depth.size();
+  for (Index row = 0; row < rows; ++row) std::fill_n(scratch.left[row] + depth.size(), padding, 0);
   const Rows right = rows_of(task.right, task.columns, depth);
   const Index part_size = plan.dot_depth;
   std::array<ThinPart, kMostDotParts> parts;

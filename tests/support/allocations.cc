@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <new>
 
@@ -14,6 +15,10 @@ namespace {
 // Any stronger order would synchronise the threads, and so hide races from ThreadSanitizer.
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr Index kNever = std::numeric_limits<Index>::max();
+// The library's buffers, which are its only aligned blocks, start as NaNs of every type. A result
+// then shows if it takes in what was never written, even times zero.
+constexpr int kNaNByte = 0xFF;
+constexpr std::size_t kMostSpoiltBytes = 8 << 20;
 
 std::atomic<Index> allocations = 0;
 std::atomic<Index> first_to_fail = kNever;
@@ -25,6 +30,7 @@ void* try_allocate(std::size_t size, std::align_val_t alignment = {}) noexcept {
   void* block = nullptr;
   const auto boundary = std::max(static_cast<std::size_t>(alignment), alignof(std::max_align_t));
   if (posix_memalign(&block, boundary, size) != 0) return nullptr;
+  if (boundary >= kCacheLine) std::memset(block, kNaNByte, std::min(size, kMostSpoiltBytes));
   const auto bytes = static_cast<Index>(malloc_usable_size(block));
   const Index live = live_bytes.fetch_add(bytes, kRelaxed) + bytes;
   Index peak = peak_bytes.load(kRelaxed);

@@ -3,7 +3,6 @@
 #include <bit>
 #include <cmath>
 #include <optional>
-#include <utility>
 
 #include "core/errors.h"
 
@@ -60,15 +59,13 @@ Outputs run(const Context& context, const std::vector<Output>& outputs, const Ca
 }
 
 // They last from test to test, so that their scratch holds what earlier calls left there.
-const std::vector<std::pair<Context, Context>>& one_and_seven_threads() {
-  static const auto pairs = [] {
-    std::vector<std::pair<Context, Context>> made;
-    for (const Subject& subject : kernel_subjects()) {
-      made.emplace_back(subject.context(1), subject.context(7));
-    }
+const std::vector<Context>& seven_threads() {
+  static const auto contexts = [] {
+    std::vector<Context> made;
+    for (const Subject& subject : kernel_subjects()) made.push_back(subject.context(7));
     return made;
   }();
-  return pairs;
+  return contexts;
 }
 
 }  // namespace
@@ -136,8 +133,8 @@ void check_against_oracles(const std::vector<Output>& outputs, const Call& call)
   for (std::size_t s = 0; s < kernel_subjects().size(); ++s) {
     const Subject& subject = kernel_subjects()[s];
     CAPTURE(subject.name);
-    const Outputs one = run(one_and_seven_threads()[s].first, outputs, call);
-    const Outputs seven = run(one_and_seven_threads()[s].second, outputs, call);
+    const Outputs one = run(subject.context(1), outputs, call);  // whose scratch is all NaN
+    const Outputs seven = run(seven_threads()[s], outputs, call);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Tolerance tolerance = outputs[i].tolerance.on(subject);
       CHECK_CLOSE(one[i], by_reference[i].values(), tolerance);

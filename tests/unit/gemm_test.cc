@@ -107,6 +107,23 @@ TEST_CASE("gemm: NaN and inf reach only their own row and column") {
   });
 }
 
+TEST_CASE("gemm: few rows or columns that lie side by side, and end in part of a vector") {
+  for_each_context(all_subjects(), [](const Context& context) {
+    for (const Index depth : {35, 40}) {
+      const Tensor tall = Tensor({50, depth}).fill(1);
+      const Tensor narrow = Tensor({depth, 2}).fill(1);
+      narrow.select(0, depth - 1).slice(0, 1, 2).fill(kInf);
+      const Tensor expected = Tensor({50, 2}).fill(static_cast<float>(depth));
+      expected.select(1, 1).fill(kInf);
+      const Tensor out({50, 2});
+      gemm(context, tall, narrow, out);
+      CHECK_EXACTLY(out, expected.values());
+      gemm(context, narrow.swapped(), tall.swapped(), out.fill(0).swapped());
+      CHECK_EXACTLY(out, expected.values());
+    }
+  });
+}
+
 TEST_CASE("gemm: sums are f32, and f32 operands keep every bit") {
   for_each_context(all_subjects(), [](const Context& context) {
     for (const DType type : kFloatTypes) {
