@@ -44,6 +44,11 @@ Index even_size(Index total, Index blocks, Index unit) {
   return round_up(ceil_div(total, blocks), unit);
 }
 
+// Whether so many, in the lanes of tiles, would leave a quarter of those idle.
+bool wastes_lanes(Index count, const Machine& machine) {
+  return 4 * count <= 3 * round_up(count, std::min<Index>(machine.panel_width, 16));
+}
+
 // The size of one right operand. These may choose the order of a sum, and the batch may not.
 bool is_past_l1(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 15; }
 bool is_past_l2(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 18; }
@@ -273,9 +278,23 @@ int workers_for(double work, int threads) {
   return static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(threads)));
 }
 
+bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
+  const Index n = shape.n;
+  if (n >= shape.m) return false;
+  if (n <= kThinRowsOnePass) return true;
+  if (shape.in_bf16 && !machine.wide_zen) return false;  // thin products would forgo AMX
+  // Zen 5 then reads the large operand in place, where it would have had to transpose it.
+  const bool deep_and_tall = shape.k >= 16 * n && shape.m >= 4 * n;
+  if (machine.wide_zen && shape.left_by_columns && n <= 96 && deep_and_tall) return true;
+  if (!wastes_lanes(n, machine)) return false;
+  return n <= 12 || (n <= 24 && (shape.left_by_columns || shape.k >= 32 * n));
+}
+
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
+  // Fewer columns than a vector has lanes take as long as that many.
+  const Index lanes = std::max(shape.n, std::min(shape.m, machine.panel_width / 2));
   const double work =
-      product_of(shape.batch, shape.n) *
+      product_of(shape.batch, lanes) *
       (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
   const int workers = workers_for(work, machine.threads);
   GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};

@@ -56,6 +56,7 @@ struct GemmShape {
   RightLayout right = RightLayout::packed;
   bool in_bf16 = false;  // the tiles would multiply in bf16, which thin products cannot
   Index f32_stride = 0;  // in bytes, of a right operand that is f32 and `across`; otherwise 0
+  bool left_by_columns = false;
 };
 
 // When tiles get an unpacked right operand into panels.
@@ -97,6 +98,9 @@ inline constexpr Index kMostDotParts = 4;
 constexpr Index transposed_columns(Index depth, Index panel_width) {
   return std::max(round_down(4096 / std::max<Index>(depth, 32), panel_width), panel_width);
 }
+
+// Whether the transposed product would be faster, though it has to scatter its output.
+bool has_too_few_columns(const GemmShape& shape, const Machine& machine);
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 

@@ -28,18 +28,27 @@ Index f32_stride_of(const GemmJob& job) {
   return applies ? 4 * std::abs(job.right.strides[-1]) : 0;
 }
 
+GemmShape shape_of(const KernelSet& kernels, const GemmJob& job) {
+  return {.batch = leading_count(job.out.shape, job.out.rank() - 2),
+          .m = job.out.shape[-2],
+          .n = job.out.shape[-1],
+          .k = job.depth(),
+          .right = layout_of(job),
+          .in_bf16 = &arithmetic_for(kernels, job) == &kernels.bf16,
+          .f32_stride = f32_stride_of(job),
+          .left_by_columns = column_major(job.left)};
+}
+
 void run_job(const BackendSetup& setup, const GemmJob& job) {
-  const Arithmetic& arithmetic = arithmetic_for(setup.kernels, job);
-  const GemmPlan plan = plan_gemm({.batch = leading_count(job.out.shape, job.out.rank() - 2),
-                                   .m = job.out.shape[-2],
-                                   .n = job.out.shape[-1],
-                                   .k = job.depth(),
-                                   .right = layout_of(job),
-                                   .in_bf16 = &arithmetic == &setup.kernels.bf16,
-                                   .f32_stride = f32_stride_of(job)},
-                                  machine_of(setup));
+  const GemmPlan plan = plan_gemm(shape_of(setup.kernels, job), machine_of(setup));
   if (plan.thin) return run_thin_gemm(setup, job, plan);
-  run_tiled_gemm(setup, job, plan, arithmetic);
+  run_tiled_gemm(setup, job, plan, arithmetic_for(setup.kernels, job));
+}
+
+void transpose(GemmJob& job) {
+  std::swap(job.left, job.right);
+  job.out = job.out.transposed();
+  job.bias_by_row = !job.bias_by_row;
 }
 
 // A batch that shares its right operand is one tall matrix, if its strides allow.
@@ -66,14 +75,9 @@ void run_gemm(const BackendSetup& setup, const GemmProblem& problem) {
       std::all_of(strides.begin(), strides.end() - 2, [](Index s) { return s == 0; });
   if (shared && join_batch(job)) job.right = matrix_at(job.right, 0);
 
-  // The transposed product serves few columns, and an output that is stored by columns.
-  const Index m = job.out.shape[-2];
-  const Index n = job.out.shape[-1];
-  if (std::min(m, n) <= kThinRowsOnePass ? n < m : column_major(job.out)) {
-    std::swap(job.left, job.right);
-    job.out = job.out.transposed();
-    job.bias_by_row = true;
-  }
+  // The transposed product serves an output that is stored by columns, and one of few columns.
+  if (column_major(job.out)) transpose(job);
+  if (has_too_few_columns(shape_of(setup.kernels, job), machine_of(setup))) transpose(job);
   run_job(setup, job);
 }
 

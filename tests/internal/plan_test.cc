@@ -134,6 +134,17 @@ TEST_CASE("plan: large products keep 64 cores busy") {
   }
 }
 
+TEST_CASE("plan: a product is transposed if its columns would leave lanes idle") {
+  for (const Machine& machine : kMachines) {
+    CAPTURE(machine.panel_width);
+    for (const Index n : {1, 6, 12, 20}) CHECK(has_too_few_columns({1, 4096, n, 1024}, machine));
+    for (const Index n : {16, 32, 64})
+      CHECK_FALSE(has_too_few_columns({1, 4096, n, 1024}, machine));
+    CHECK_FALSE(has_too_few_columns({1, 3, 6, 1024}, machine));
+    CHECK_FALSE(has_too_few_columns({.m = 4096, .n = 6, .k = 1024, .in_bf16 = true}, machine));
+  }
+}
+
 TEST_CASE("plan: a few rows on a large operand share its depth, if that comes out even") {
   Machine machine = kMachines[0];
   machine.threads = 2;

@@ -276,6 +276,23 @@ TEST_CASE("gemm: a few rows on a large operand whose rows are too short to be st
   check_gemm(random.normals({2, 17'203}), random.normals({17'203, 61}), Tensor({2, 61}));
 }
 
+TEST_CASE("gemm: so few columns that the transposed product is taken") {
+  for_each_seed(24, [](Random& random) {
+    const Index n = random.pick({5, 6, 11, 12, 20, 47});
+    const Index m = 4 * n + random.between(0, 40);
+    const Index k = random.pick({Index{9}, 32 * n + 3});
+    const DType type = random.pick({DType::f32, DType::f32, DType::bf16});
+    const auto matrix = [&](Index rows, Index columns) {
+      return random.chance(50) ? random.normals({rows, columns}, type)
+                               : random.normals({columns, rows}, type).swapped();
+    };
+    const Tensor a = matrix(m, k);
+    const Tensor b = matrix(k, n);
+    const Tensor bias = random.normals({n});
+    check_gemm(a, b, matrix(m, n), {.beta = 2, .bias = bias});
+  });
+}
+
 TEST_CASE("gemm: random shapes, layouts, types and options") {
   for_each_seed(300, [](Random& random) {
     const Index m = random.size(random.pick({9, 100}));
