@@ -36,11 +36,15 @@ class Goal:
     target: float | None  # for the geometric mean; None: only reported
     rival: Rival | None = is_peer  # None: the machine's limit, and every shape must reach `target`
     form: str = EXACT
+    meanwhile: bool = False  # the limit is the read bandwidth between the row's own turns
 
     def ratio(self, run: Run, row: Row) -> float | None:
         ours = row.ours(self.form)
         if ours is None or not self.selects(row.case):
             return None
+        if self.meanwhile:
+            rate = row.case.bytes_moved() / ours.seconds
+            return rate / row.read_bandwidth if row.read_bandwidth else None
         if self.rival is None:
             return run.limit(row.case)[0] / ours.seconds
         return next((e.seconds / ours.seconds for e in row.timed() if self.rival(e)), None)
@@ -75,12 +79,14 @@ def named(table: str, *shapes: str) -> Selection:
     return lambda case: (case.table, case.dtype) == (table, "f32") and case.shape in shapes
 
 
+past_caches = named("attention", "llama-decode", "llama-decode-b16", "qwen-decode")
+
+
 def goals(run: Run) -> list[Goal]:
     layer, linear = of("self_attention"), of("linear")
     prefill, prefill_bf16 = of("dense", "causal"), of("dense", "causal", dtype="bf16")
     decode, decode_bf16 = of("decode"), of("decode", dtype="bf16")
     large = named("attention", "bert", "whisper", "llama-prefill", "vae")
-    past_cache = named("attention", "llama-decode", "llama-decode-b16", "qwen-decode")
     widens = run.bf16_hardware == "none"
     fast_gain = {"none": 1.3, "amx": 2.0}.get(run.bf16_hardware)
     share = "avx2" in run.versions[OURS]  # the goals for the FMA peak are set for AVX2
@@ -129,7 +135,8 @@ def goals(run: Run) -> list[Goal]:
             0.9 if share else None,
             None,
         ),
-        Goal("Decode past the caches, of read bandwidth", past_cache, 0.75, None),
+        Goal("Decode past the caches, of read bandwidth", past_caches, 0.75, None),
+        Goal("The same, of the bandwidth meanwhile", past_caches, None, None, meanwhile=True),
     ]
 
 

@@ -43,10 +43,15 @@ def cpu_name() -> str:
     return str(library().peers_cpu_name().decode())
 
 
+def read_bandwidth(threads: int) -> float:
+    """In bytes a second."""
+    return float(library().peers_read_bandwidth(threads))
+
+
 def measure_limits(threads: int) -> tuple[float, float]:
     """The FMA peak in FLOP/s, and the read bandwidth in bytes a second."""
     peak = max(library().peers_fma_peak(threads) for _ in range(10))
-    return peak, max(library().peers_read_bandwidth(threads) for _ in range(3))
+    return peak, max(read_bandwidth(threads) for _ in range(3))
 
 
 def operand_of(array: Array) -> Operand:

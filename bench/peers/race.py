@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import libraries, native
 from .cases import Case, expected_rows, write_inputs
+from .goals import past_caches
 from .libraries import BF16_WEIGHTS, FAST, LIBRARIES
 from .machine import bf16_hardware
 from .results import Entry, Row, Run
@@ -36,7 +37,9 @@ def contenders(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if not entry.is_peer or entry.seconds <= OUTCLASSED * best]
 
 
-def race(case: Case, run: Run, judge: Worker, workers: dict[str, Worker], folder: Path) -> Row:
+def race(
+    case: Case, run: Run, judge: Worker, gauge: Worker, workers: dict[str, Worker], folder: Path
+) -> Row:
     judge.call(write_inputs, case, folder)
     expected = judge.call(expected_rows, case, folder)
     entries = []
@@ -44,6 +47,7 @@ def race(case: Case, run: Run, judge: Worker, workers: dict[str, Worker], folder
         outcomes = worker.call(libraries.prepare, library, case, folder, expected, run.threads)
         entries += [entry_for(case, library, *outcome) for outcome in outcomes.items()]
 
+    row = Row(case, entries)
     field = [entry for entry in entries if not entry.problem]
     for done in range(run.rounds):
         if done == OPEN_ROUNDS:
@@ -52,7 +56,10 @@ def race(case: Case, run: Run, judge: Worker, workers: dict[str, Worker], folder
             worker = workers[entry.library]
             entry.turns.append(worker.call(libraries.take_turn, entry.form, TURN_SECONDS))
         field.reverse()
-    return Row(case, entries)
+        if past_caches(case):
+            bandwidth = gauge.call(native.read_bandwidth, run.threads)
+            row.read_bandwidth = max(row.read_bandwidth, bandwidth)
+    return row
 
 
 def run_cases(cases: Sequence[Case], threads: int, rounds: int) -> Run:
@@ -76,7 +83,7 @@ def run_cases(cases: Sequence[Case], threads: int, rounds: int) -> Run:
 
         for index, case in enumerate(cases):
             print(f"[{index + 1}/{len(cases)}] {case.name}", file=sys.stderr)
-            run.rows.append(race(case, run, judge, workers, folder))
+            run.rows.append(race(case, run, judge, gauge, workers, folder))
             if index % 10 == 0 or case is cases[-1]:  # a machine's speed drifts
                 measure_limits()
         return run

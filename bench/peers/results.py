@@ -33,6 +33,7 @@ class Entry:
 class Row:
     case: Case
     entries: list[Entry]
+    read_bandwidth: float = 0  # the best between this row's own turns, if it was measured
 
     def timed(self) -> list[Entry]:
         """Fastest first."""
@@ -67,7 +68,7 @@ class Run:
     def from_json(text: str) -> Run:
         fields = json.loads(text)
         rows = [
-            Row(Case(**row["case"]), [Entry(**entry) for entry in row["entries"]])
+            Row(Case(**row.pop("case")), [Entry(**entry) for entry in row.pop("entries")], **row)
             for row in fields.pop("rows")
         ]
         return Run(**fields, rows=rows)

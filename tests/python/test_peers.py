@@ -15,7 +15,7 @@ TINY_TABLES = {
         "narrow-v,causal,1,6,6,9,9,16,8,1,\n"
         "chunk,causal,1,6,2,3,9,16,16,1,\n"
         "sliding,window,1,6,2,9,9,16,16,1,2\n"
-        "step,decode,2,6,2,1,9,16,16,0,"
+        "llama-decode,decode,2,6,2,1,9,16,16,0,"
     ),
     "linear": "name,rows,out,in\nfew,3,8,16",
     "softmax": "name,rows,cols\nrows,3,17",
@@ -64,3 +64,18 @@ def test_an_unknown_shape_is_refused_with_the_known_ones():
     done = peers("--shape", "bert", "bret")
     assert done.returncode == 2
     assert "llama-decode" in done.stderr
+
+
+def test_decode_is_held_to_the_best_bandwidth_and_shown_against_that_of_its_turns(folder, tmp_path):
+    run = json.loads((folder / "peers.json").read_text())
+    (row,) = run["rows"] = [row for row in run["rows"] if row["read_bandwidth"] > 0]
+    assert row["case"]["shape"] == "llama-decode"
+    for entry in row["entries"]:
+        entry["turns"] = [1]
+    bytes_moved = 4 * 2 * 16 * (2 * 6 + 2 * 2 * 9)
+    run["read_bandwidth"], row["read_bandwidth"] = 2 * bytes_moved, 1.25 * bytes_moved
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    report = peers("--from-json", tmp_path / "run.json", "--output", tmp_path).stdout
+    best, meanwhile = ([c.strip() for c in line.split("|")] for line in report.splitlines()[-2:])
+    assert (best[2], best[5]) == ("50%", "no")
+    assert (meanwhile[2], meanwhile[5]) == ("80%", "")
