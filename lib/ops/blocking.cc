@@ -131,8 +131,8 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
       return (dots_in_pieces(shape, machine) ? 1 : kMostDotParts) * plan.dot_depth;
     }
     if (shape.k <= kThinMixDepth) return kThinMixDepth;
-    // Equal blocks, because threads may take one each.
-    return even_size(shape.k, ceil_div(shape.k, kThinMixDepth), kDepthUnit);
+    // Equal blocks, and an even number of them, because threads may share them out.
+    return even_size(shape.k, 2 * ceil_div(shape.k, 2 * kThinMixDepth), kDepthUnit);
   }
   if (!is_large(shape) || plan.packing != Packing::in_first_tile || shape.m > 64) {
     return kDepthBlock;
@@ -180,6 +180,20 @@ Index streams_for(const GemmShape& shape, const Machine& machine) {
 
 bool mixes_from_memory(const GemmShape& shape, const GemmPlan& plan) {
   return plan.thin && plan.from_memory && shape.right == RightLayout::across;
+}
+
+// Threads that share the depth rather than the columns read whole rows, as longer streams. Short
+// pieces of rows can take twice as long, so those are worth a less even share.
+bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, int workers) {
+  if (!plan.thin || shape.right != RightLayout::across || shape.batch > 1 || workers == 1) {
+    return false;
+  }
+  if (!plan.from_memory && (!is_past_l2(shape) || shape.k < 4 * shape.n)) return false;
+  if (plan.prefetches_columns && shape.n >= workers * kMostColumns) return false;
+  const Index blocks = ceil_div(shape.k, plan.depth_block);
+  const Index idle = round_up(blocks, workers) - blocks;
+  if (shape.n < workers * kMostColumns / 2) return 3 * idle <= blocks;
+  return idle == 0 || blocks >= 8 * Index{workers};
 }
 
 Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
@@ -322,13 +336,10 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const Index least_row_blocks = ceil_div(shape.m, most_rows);
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
-  // Threads that share the depth rather than the columns read whole rows, as longer streams.
-  const bool long_enough = plan.prefetches_columns && shape.n >= workers * kMostColumns;
-  if (mixes_from_memory(shape, plan) && shape.batch == 1 && workers > 1 && !long_enough) {
-    const Index blocks = ceil_div(shape.k, plan.depth_block);
-    plan.shares_depth = blocks % workers == 0 || blocks >= 8 * Index{workers};
-  }
+  plan.shares_depth = should_share_depth(shape, plan, workers);
   const Index round = plan.shares_depth ? 1 : workers;
+  // Thin products need only whole vectors and cache lines.
+  const Index unit = plan.thin ? std::max<Index>(machine.panel_width / 2, 16) : machine.panel_width;
 
   // For each way to cut the rows, cut the columns to fill a whole number of rounds; keep the best.
   GemmPlan best;
@@ -341,7 +352,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
     const Index within_rounds = round_up(strips * least_column_blocks, round) / strips;
     const Index exact_rounds = round_up(least_column_blocks, round / std::gcd(strips, round));
     for (const Index column_blocks : {within_rounds, exact_rounds}) {
-      plan.columns = even_size(shape.n, column_blocks, machine.panel_width);
+      plan.columns = even_size(shape.n, column_blocks, unit);
       plan.column_blocks = ceil_div(shape.n, plan.columns);
       plan.schedule = {strips * plan.column_blocks, workers};
       const double time = product_of(ceil_div(plan.schedule.tasks, workers),

@@ -59,7 +59,7 @@ void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
   ThinProduct product = {
       .parts = std::span(parts).first(count),
       .right = plan.streams > 0 ? interleave(right, plan.streams, scratch.right_rows) : right,
-      .group = rows <= kStreamedDotRows ? kStreams : kDotGroup};
+      .group = rows <= kStreamedDotRows && count > 1 ? kStreams : kDotGroup};
   product.upcoming = ahead_in(product.right, plan.lead);
   task.kernels.dot_rows(product);
 }

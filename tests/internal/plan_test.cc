@@ -145,11 +145,19 @@ TEST_CASE("plan: a product is transposed if its columns would leave lanes idle")
   }
 }
 
-TEST_CASE("plan: a few rows on a large operand share its depth, if that comes out even") {
-  Machine machine = kMachines[0];
-  machine.threads = 2;
-  CHECK(plan_gemm({1, 4, 4200, 521, RightLayout::across}, machine).shares_depth);
-  CHECK_FALSE(plan_gemm({1, 4, 4200, 1500, RightLayout::across}, machine).shares_depth);
+TEST_CASE(
+    "plan: a few rows on a large operand share its depth, unless long rows share out better") {
+  const auto shares_depth = [](Index n, Index k, int threads) {
+    Machine machine = kMachines[0];
+    machine.threads = threads;
+    return plan_gemm({1, 4, n, k, RightLayout::across}, machine).shares_depth;
+  };
+  for (const Index k : {521, 1500, 2560, 3584}) CHECK(shares_depth(4200, k, 2));
+  CHECK(shares_depth(128, 4096, 2));
+  CHECK_FALSE(shares_depth(768, 768, 2));
+  CHECK(shares_depth(640, 4096, 3));
+  CHECK_FALSE(shares_depth(4200, 4096, 3));
+  CHECK_FALSE(shares_depth(640, 4096, kCores));
 }
 
 TEST_CASE("plan: two threads get equal parts of a shared depth, and of an odd batch") {

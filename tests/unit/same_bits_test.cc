@@ -157,8 +157,9 @@ TEST_CASE("same bits: packed sequences of prefill and decode, together and alone
 
 TEST_CASE("same bits: a thin gemm whose threads share the depth") {
   Random random(7);
-  // A wide Zen shares out the columns of the first, and the depth of the second.
-  for (const auto& [m, n, k] : {std::array<Index, 3>{4, 4200, 521}, {5, 1100, 1021}}) {
+  // A wide Zen shares out the columns of the first, and the depth of the others.
+  for (const auto& [m, n, k] :
+       {std::array<Index, 3>{4, 4200, 521}, {5, 1100, 1021}, {2, 107, 2563}}) {
     const Tensor bias = random.normals({n});
     const Tensor b = random.normals({k, n});
     const Tensor a = random.normals({m, k});
