@@ -73,7 +73,7 @@ bool rows_share_sets(const GemmShape& shape) {
 bool zen_tiles_read_in_place(const GemmShape& shape, const Machine& machine) {
   if (!machine.wide_zen || shape.f32_stride == 0 || !is_past_l2(shape)) return false;
   if (!rows_share_sets(shape)) return shape.m <= 96;
-  return shape.m <= (is_large(shape) ? 64 : least_packing_rows(machine.tile_rows) - 1);
+  return shape.m <= (is_large(shape) ? 40 : least_packing_rows(machine.tile_rows) - 1);
 }
 
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
@@ -122,7 +122,8 @@ bool dots_in_pieces(const GemmShape& shape, const Machine& machine) {
 // Left rows that go over the right operand several times must stay in L1.
 Index dot_depth_for(const GemmShape& shape, const Machine& machine) {
   if (shape.m > kThinRowsOnePass) return dots_in_pieces(shape, machine) ? 512 : 768;
-  return machine.wide_zen && shape.m <= kStreamedDotRows ? 4096 : 2048;
+  if (!machine.wide_zen) return 2048;
+  return shape.m <= kStreamedDotRows ? 4096 : 1024;
 }
 
 Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
@@ -220,10 +221,10 @@ bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine
 }
 
 // Zen 5's L1 cache has a way for each row of a tile, but a second thread on the core may leave too
-// few. So only a copy that would show is spared: of many rows, for few columns.
+// few. So rows that share one set are spared only a copy that would show: of many, for few columns.
 Aliasing left_aliasing_for(const GemmShape& shape, const Machine& machine) {
-  const bool fits = machine.wide_zen && machine.caches.l1 >= 4096 * machine.tile_rows;
-  return fits && shape.m > kMostThinRows && shape.n <= 256 ? Aliasing::accept : Aliasing::avoid;
+  if (!machine.wide_zen || machine.caches.l1 < 4096 * machine.tile_rows) return Aliasing::avoid;
+  return shape.m > kMostThinRows && shape.n <= 256 ? Aliasing::accept : Aliasing::accept_two_sets;
 }
 
 // Each group of columns reads a sliced left block anew, from beyond L2. Zen 5 does best if there

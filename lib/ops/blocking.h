@@ -29,10 +29,14 @@ Machine machine_of(const BackendSetup& setup);
 // stays in the L1 cache.
 inline constexpr Index kDepthBlock = 256;
 
-// Whether rows this many bytes apart crowd into a few cache sets.
-constexpr bool strides_alias(Index bytes) { return bytes % 2048 == 0; }
-// Whether to copy such rows before tiles read them.
-enum class Aliasing : std::uint8_t { avoid, accept };
+// Rows that lie a multiple of half a page apart crowd into two sets of the L1 cache, and of a whole
+// page into one. This says which of those to copy before tiles read them.
+enum class Aliasing : std::uint8_t { avoid, accept_two_sets, accept };
+
+constexpr bool is_too_crowded(Index stride_bytes, Aliasing aliasing) {
+  if (aliasing == Aliasing::accept) return false;
+  return stride_bytes % (aliasing == Aliasing::avoid ? 2048 : 4096) == 0;
+}
 
 // A row stride for scratch, in floats: whole panels, and never one at which a tile's rows would
 // compete for the same cache sets.

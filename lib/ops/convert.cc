@@ -21,8 +21,7 @@ Matrix as_matrix(const Rows& rows) {
 
 std::optional<Matrix> as_left_operand(const Rows& rows, Aliasing aliasing) {
   if (rows.type != DType::f32 || rows.step != 1 || rows.table != nullptr) return std::nullopt;
-  if (aliasing == Aliasing::avoid && rows.count > 1 && strides_alias(rows.stride))
-    return std::nullopt;
+  if (rows.count > 1 && is_too_crowded(rows.stride, aliasing)) return std::nullopt;
   return as_matrix(rows);
 }
 

@@ -234,8 +234,10 @@ TEST_CASE("gemm: an f32 operand that the tiles read where it lies, or pack as th
 
 TEST_CASE("gemm: left rows whose stride is a power of two") {
   Random random(10);
-  const Tensor a = random.normals({37, 1024}).slice(1, 0, 259);
-  for (const Index n : {47, 261}) check_gemm(a, random.normals({259, n}), Tensor({37, n}));
+  for (const Index stride : {512, 1024}) {
+    const Tensor a = random.normals({37, stride}).slice(1, 0, 259);
+    for (const Index n : {47, 261}) check_gemm(a, random.normals({259, n}), Tensor({37, n}));
+  }
 }
 
 TEST_CASE("gemm: a few tiles of rows on an f32 operand from memory") {
