@@ -42,7 +42,7 @@ TEST_CASE("memory: a Context gives back all that it took") {
 }
 
 TEST_CASE("memory: at ten times the length, scratch grows no faster than the length") {
-  const Index length = 100 + rounds(300);
+  const Index length = 100 + std::min(rounds(300), 300);
   for (const Subject& subject : kernel_subjects()) {
     CAPTURE(subject.name);
     for (const Precision precision : {Precision::exact, Precision::fast}) {

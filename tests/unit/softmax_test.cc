@@ -123,8 +123,9 @@ TEST_CASE("softmax: sizes on either side of every vector and chunk edge") {
 
 TEST_CASE("softmax: long rows whose maximum keeps rising") {
   for (const Index rows : {1, 9}) {
-    const Tensor x = Tensor({rows, 20'000 + rounds(50'000)}).generate([](const Dims& index) {
-      return static_cast<float>(index[1]) * 3e-4F;
+    const Index length = 20'000 + rounds(50'000);
+    const Tensor x = Tensor({rows, length}).generate([&](const Dims& index) {
+      return static_cast<float>(21 * index[1]) / static_cast<float>(length);
     });
     for (const bool log : {false, true}) check_softmax(x, Tensor(x.shape), {.log = log});
   }

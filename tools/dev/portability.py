@@ -69,6 +69,7 @@ def run_emulated(tree: Path, machine: str, target: str, cpu: str) -> None:
 
 def build_sanitized(name: str, sanitizers: str) -> Path:
     flags = f"-O1 -gline-tables-only -fsanitize={sanitizers} -fno-sanitize-recover=all"
+    flags += " -ftrivial-auto-var-init=pattern"  # floats on the stack start as NaN, as scratch does
     options: dict[str, str | Path] = {
         "CMAKE_CXX_COMPILER": CLANG.tool("clang++"),
         "CMAKE_BUILD_TYPE": "None",
