@@ -90,8 +90,8 @@ Packing packing_for(const GemmShape& shape, const Machine& machine) {
 std::optional<Index> most_mixed_rows_on_zen(const GemmShape& shape, const Machine& machine) {
   // A last panel that is not whole has to be packed, which a narrow product does not repay.
   if (shape.n % machine.panel_width != 0 && shape.n < 200) return std::nullopt;
-  if (shape.in_bf16) return is_large(shape) ? std::nullopt : std::optional<Index>(7);
-  if (shape.f32_stride == 0) return std::nullopt;
+  if (shape.in_bf16) return is_large(shape) ? 12 : 7;
+  if (shape.f32_stride == 0) return kMostThinRows;  // tiles would have to pack it first
   if (is_past_l2(shape)) return 8;
   return rows_share_sets(shape) ? std::nullopt : std::optional(kThinRowsOnePass);
 }
@@ -108,7 +108,7 @@ Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine
   }
   // Short dot products spend their time on summing lanes.
   if (shape.right != RightLayout::along || shape.k <= 16) return 0;
-  if (shape.in_bf16) return kThinRowsOnePass;
+  if (shape.in_bf16) return machine.wide_zen && shape.k >= 256 ? 6 : kThinRowsOnePass;
   const Index most = !machine.wide_zen ? kMostThinRows : is_very_large(shape) ? 16 : 26;
   return std::clamp(shape.k / 16, kThinRowsOnePass, most);
 }
