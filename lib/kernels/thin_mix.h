@@ -19,6 +19,8 @@ struct MixTile;
 template <class T, Index kRows, Index kVectors, bool kRagged, std::size_t... kSum>
 struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
   using Shape = OuterProduct<kRows, kVectors>;
+  // A tile of five vectors, for heads such as 72 and 80. It is ragged, but may end on a whole one.
+  static constexpr bool kHasFive = kHasRaggedTiles && kManyRegisters && columns_for(kRows) >= 5;
 
   template <bool kFirst>
   static HWY_INLINE void step(const RowCursor<kRows>& left, Index j, const std::byte* const* right,
@@ -89,9 +91,10 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
   static HWY_INLINE bool suits(Index length) {
     const Index width = kVectors * lanes();
     if (kVectors == 1) return length > 0;
-    if (kRagged) return length > width - lanes() && length < width;
+    if (kRagged) return length > width - lanes() && length <= width;
     const bool leaves_one = length > width && length <= width + lanes();
-    const bool avoids_one = kVectors == 3 || (kVectors == 4 && HWY_TARGET == HWY_AVX2);
+    const bool avoids_one =
+        kVectors == 3 || (kVectors == 4 && HWY_TARGET == HWY_AVX2) || (kVectors >= 4 && kHasFive);
     return length >= width && (!leaves_one || !avoids_one);
   }
 
@@ -116,6 +119,10 @@ struct MixTile<T, kRows, kVectors, kRagged, std::index_sequence<kSum...>> {
       if constexpr (kHasRaggedTiles) {
         using Ragged = MixTile<T, kRows, kVectors, true>;
         if (Ragged::suits(part.length)) return Ragged::run_while_suited(group, part, ahead);
+      }
+      if constexpr (kVectors == 4 && kHasFive) {
+        using Five = MixTile<T, kRows, 5, true>;
+        if (Five::suits(part.length)) return Five::run_while_suited(group, part, ahead);
       }
       constexpr Index kNext = kVectors == 4 && kHasRaggedTiles ? 3 : (kVectors + 1) / 2;
       MixTile<T, kRows, kNext>::run(group, part, ahead);
