@@ -71,6 +71,8 @@ struct AttentionProblem {
   Index v_dim() const { return v.shape[3]; }
   bool paged() const { return !block_table.empty(); }
   bool windowed() const { return left != kOpen || right != kOpen; }
+  // Whether every query's keys start at the first, and later queries see more.
+  bool triangular() const { return left == kOpen && right != kOpen && !mask; }
 
   Sequence sequence(Index b) const;
 

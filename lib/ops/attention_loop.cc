@@ -81,7 +81,8 @@ void AttentionLoop::start(const AttentionTask& task) {
   wide_panels_ = 0;
   for (Index i = 0; i < task.kv_heads; ++i) {
     const AttentionTask& head = *std::construct_at(heads_ + i, task.one_head(i, problem_.group()));
-    for (Index row = task.rows.begin; row < task.rows.end; row += width_) start_panel(head, row);
+    const Index first = task.rows.begin > 0 ? task.rows.begin : -task.blocking.spare_lanes;
+    for (Index row = first; row < task.rows.end; row += width_) start_panel(head, row);
   }
 }
 

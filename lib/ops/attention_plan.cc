@@ -35,7 +35,8 @@ SequenceShape AttentionPlan::shape_of(const Sequence& sequence) const {
           .v_dim = problem_.v_dim(),
           .v_type = problem_.v.dtype,
           .short_blocks = problem_.precision == Precision::fast && problem_.windowed(),
-          .f32_output = problem_.out.dtype == DType::f32};
+          .f32_output = problem_.out.dtype == DType::f32,
+          .triangular = problem_.triangular()};
 }
 
 AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& machine,
@@ -119,7 +120,7 @@ AttentionTask AttentionPlan::task(Index index) const {
   const Index panels = ceil_div(task.rows.end, machine_.panel_width);
   const auto first_row = [&](Index of_block) {
     const Index panel = of_block * (panels / row_blocks) + std::min(of_block, panels % row_blocks);
-    return panel * machine_.panel_width;
+    return panel * machine_.panel_width - blocking.spare_lanes;
   };
   task.rows = intersection({first_row(block), first_row(block + 1)}, task.rows);
   task.keys = keys_of(problem_, task.sequence, task.rows).any;

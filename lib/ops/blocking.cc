@@ -412,6 +412,10 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
     if (rows <= kMostThinQueries) blocking.wide_rows = 0;
   }
   blocking.thin_rows = rows - blocking.wide_rows;
+  // Spare lanes cost least where there are fewest keys. No row's sums change, as all start alike.
+  if (shape.triangular && blocking.thin_rows == 0) {
+    blocking.spare_lanes = round_up(rows, machine.panel_width) - rows;
+  }
   blocking.value_group = value_group_for(blocking.thin_rows, shape, machine);
   blocking.fast_pays = blocking.wide_rows >= 48 && shape.kv_len >= 32;
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.

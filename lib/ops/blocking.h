@@ -145,15 +145,17 @@ struct SequenceShape {
   DType v_type = DType::f32;  // the caller's, so that a widened copy is summed in the same order
   // Fast arithmetic skips partly hidden blocks, so under a window it wants them short.
   bool short_blocks = false;
-  bool f32_output = true;  // rounding to a shorter type hides the error of long sums
+  bool f32_output = true;   // rounding to a shorter type hides the error of long sums
+  bool triangular = false;  // see AttentionProblem
 
   Index rows() const { return q_len * group; }
 };
 
 // How a sequence's sums are ordered.
 struct SequenceBlocking {
-  Index wide_rows = 0;  // these run with queries across the lanes
-  Index thin_rows = 0;  // and these, the rest, as thin products
+  Index wide_rows = 0;    // these run with queries across the lanes
+  Index thin_rows = 0;    // and these, the rest, as thin products
+  Index spare_lanes = 0;  // the first panel is short of so many rows, in place of the last
   Index key_block = 0;
   Index value_group = 0;          // the values that thin panels take together
   Index score_run = kDepthBlock;  // the terms of a wide panel's score that f32 sums at a time

@@ -115,6 +115,19 @@ TEST_CASE("plan: one head of one long sequence keeps 64 cores busy") {
   }
 }
 
+TEST_CASE("plan: a causal sequence has its short panel first, where there are fewest keys") {
+  const auto spare_lanes = [](Index left, Index right) {
+    const View x = heads_of(1, 1, 65, 64);
+    const AttentionProblem problem = {.q = x, .k = x, .v = x, .left = left, .right = right};
+    AttentionPlan::Entry entry;
+    return AttentionPlan(problem, kMachines[1], &entry).task(0).blocking.spare_lanes;
+  };
+  constexpr Index kOpen = AttentionProblem::kOpen;
+  CHECK(spare_lanes(kOpen, 0) == 31);
+  CHECK(spare_lanes(kOpen, kOpen) == 0);
+  CHECK(spare_lanes(16, 0) == 0);  // under a window, the cut would change where sums start
+}
+
 TEST_CASE("plan: large products keep 64 cores busy") {
   for (const ShapeRow& row : read_shape_table("linear")) {
     const GemmShape shape = {1, row.number("rows"), row.number("out"), row.number("in")};

@@ -120,10 +120,15 @@ TEST_CASE("same bits: self-attention alone and padded on the right") {
       mask.assign(hides);
       const Tensor alone = x.slice(2, 0, length);
       for_each_context(kernel_subjects(), [&](const Context& context) {
-        const Tensor expected = AttentionCase{alone, alone, alone}.run(context).out;
-        for (const OwnedOptions& padding : {OwnedOptions{.mask = mask}, {.kv_lens = {length}}}) {
-          const AttentionCase padded = {x, x, x, padding};
-          CHECK_SAME_BITS(padded.run(context).out.slice(2, 0, length), expected);
+        // Each causal form cuts its rows into panels at other places.
+        for (const bool causal : {false, true}) {
+          const AttentionOptions plain = {.causal = causal, .align = Align::top_left};
+          const Tensor expected = AttentionCase{alone, alone, alone, {plain}}.run(context).out;
+          for (const OwnedOptions& padding : {OwnedOptions{.plain = plain, .mask = mask},
+                                              {.plain = plain, .kv_lens = {length}}}) {
+            const AttentionCase padded = {x, x, x, padding};
+            CHECK_SAME_BITS(padded.run(context).out.slice(2, 0, length), expected);
+          }
         }
       });
     }
