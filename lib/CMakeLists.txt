@@ -14,7 +14,7 @@ target_include_directories(attnkit_internal SYSTEM INTERFACE
   $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(attnkit_internal INTERFACE HWY_IS_DEBUG_BUILD=0)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cc ops/*.cc reference/*.cc ../dispatch/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cc ops/*.cc reference/*.cc ../dispatch/*.cc)
 add_library(attnkit STATIC ${sources})
 add_library(attnkit::attnkit ALIAS attnkit)
 target_compile_features(attnkit PUBLIC cxx_std_20)

@@ -5,7 +5,7 @@
 
 #include "core/buffer.h"
 #include "core/problems.h"
-#include "ops/blocking.h"
+#include "ops/blocking/attention.h"
 
 namespace attnkit {
 

@@ -5,7 +5,7 @@
 
 #include "attnkit/view.h"
 #include "core/kernel_set.h"
-#include "ops/blocking.h"
+#include "ops/blocking/machine.h"
 
 namespace attnkit {
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ops/blocking.h"
+#include "ops/blocking/gemm.h"
 #include "ops/packed_weights.h"
 
 namespace attnkit {

@@ -1,7 +1,7 @@
 #include "ops/merge.h"
 
 #include "core/layout.h"
-#include "ops/blocking.h"
+#include "ops/blocking/machine.h"
 
 namespace attnkit {
 

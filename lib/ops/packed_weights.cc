@@ -1,6 +1,6 @@
 #include "ops/packed_weights.h"
 
-#include "ops/blocking.h"
+#include "ops/blocking/machine.h"
 #include "ops/convert.h"
 
 namespace attnkit {

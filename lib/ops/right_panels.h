@@ -3,7 +3,7 @@
 
 #include "core/buffer.h"
 #include "core/kernel_set.h"
-#include "ops/blocking.h"
+#include "ops/blocking/gemm.h"
 #include "ops/packed_weights.h"
 
 namespace attnkit {

@@ -5,7 +5,7 @@
 
 #include "core/layout.h"
 #include "ops/attention.h"
-#include "ops/blocking.h"
+#include "ops/blocking/machine.h"
 #include "ops/convert.h"
 
 namespace attnkit {

@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "core/layout.h"
-#include "ops/blocking.h"
+#include "ops/blocking/softmax.h"
 #include "ops/convert.h"
 
 namespace attnkit {

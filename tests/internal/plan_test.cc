@@ -7,7 +7,8 @@
 
 #include "bench/shape_table.h"
 #include "ops/attention_plan.h"
-#include "ops/blocking.h"
+#include "ops/blocking/gemm.h"
+#include "ops/blocking/softmax.h"
 
 namespace attnkit::test {
 namespace {

@@ -1,0 +1,161 @@
+#include "ops/blocking/attention.h"
+
+#include <algorithm>
+
+namespace attnkit {
+namespace {
+
+constexpr Index kMostHeads = 32;
+// Up to here, packing keys and values would cost more than wide panels gain.
+constexpr Index kMostThinQueries = 28;
+// So few thin rows wait for memory in any type.
+constexpr Index kMemoryBoundRows = 2;
+// The tasks that a few queries on many keys are split into, at most.
+constexpr Index kSplitTasks = 128;
+// With no more queries than this, or fewer keys than this, PyTorch has about half its usual error.
+constexpr Index kMostDecodeQueries = 3;
+constexpr Index kFewKeys = 12;
+constexpr Index kShortestKeyBlock = 96;
+
+// Few where memory sets the speed, so that it is read nearly in order.
+Index value_group_for(Index rows, const SequenceShape& shape, const Machine& machine) {
+  if (machine.wide_zen && rows <= 8) {
+    const Index bytes = shape.v_dim * size_of(shape.v_type) * (rows <= kMemoryBoundRows ? 2 : 1);
+    return bytes <= 128 ? 32 : bytes <= 384 ? 16 : 8;
+  }
+  if (rows <= kMemoryBoundRows) return shape.v_dim <= 16 ? 32 : shape.v_dim <= 48 ? 16 : 8;
+  return rows <= kThinRowsOnePass && shape.v_type == DType::f32 ? 16 : 32;
+}
+
+// Tiles for bf16 pairs are quick, so a group's set-up shows. Its size changes none of their sums.
+ThinReading groups_in_pairs(const ThinSource& source, const SequenceBlocking& blocking,
+                            bool crowded) {
+  const bool few = blocking.thin_rows <= kMemoryBoundRows;
+  if (crowded) return {few ? kStreams : kPairDotColumns, kStreams};
+  if (source.heads > 1) {
+    return {kPairDotColumns, !few && blocking.thin_rows <= 8 ? 8 : blocking.value_group};
+  }
+  if (source.bytes <= 128) return {32, kLargestGroup};
+  return {32, few ? 8 : source.bytes <= 256 ? 32 : 16};
+}
+
+// Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
+void shorten_runs(const SequenceShape& shape, SequenceBlocking& blocking) {
+  const Index quarter = std::clamp<Index>(even_size(shape.dim, 4, 16), 16, kDepthBlock);
+  if (shape.q_len <= kMostDecodeQueries && shape.q_len < shape.kv_len) {
+    blocking.score_run = quarter;
+    blocking.key_block = kShortestKeyBlock;
+  } else if (shape.dim <= kDepthBlock) {
+    blocking.score_run = kDepthBlock / 2;  // in one run, a head of 256 would be close to the bound
+    // In a sequence of any length, because it may be a short one that was padded.
+    blocking.leading_keys = kFewKeys;
+    blocking.leading_run = quarter;
+  }
+}
+
+}  // namespace
+
+SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machine) {
+  const Index rows = shape.rows();
+  SequenceBlocking blocking{.wide_rows = rows};
+  // Self-attention is always wide, so that padding a sequence leaves its bits alone.
+  if (shape.q_len < shape.kv_len) {
+    const Index last_panel = rows % machine.panel_width;
+    if (4 * last_panel <= 3 * std::min<Index>(machine.panel_width, 16))
+      blocking.wide_rows -= last_panel;
+    if (rows <= kMostThinQueries) blocking.wide_rows = 0;
+  }
+  blocking.thin_rows = rows - blocking.wide_rows;
+  // Spare lanes cost least where there are fewest keys. No row's sums change, as all start alike.
+  if (shape.triangular && blocking.thin_rows == 0) {
+    blocking.spare_lanes = round_up(rows, machine.panel_width) - rows;
+  }
+  blocking.value_group = value_group_for(blocking.thin_rows, shape, machine);
+  blocking.fast_pays = blocking.wide_rows >= 48 && shape.kv_len >= 32;
+  // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
+  // CPUs with 32 registers have a larger one.
+  const Index in_l2 =
+      (machine.tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
+  blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
+                                         shape.short_blocks ? 128 : 256);
+  if (shape.f32_output) shorten_runs(shape, blocking);
+  // Thin products want long streams, where there are keys enough to share out. Half types need
+  // more keys to repay a block's set-up.
+  const Index all_keys =
+      std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
+  if (blocking.wide_rows == 0) {
+    const Index enough = shape.v_type == DType::f32 ? kSplitTasks * 1024 : 8192;
+    // Merging costs more than a finer split gains, unless a lone head would leave a core idle.
+    const Index half = std::clamp<Index>(even_size(all_keys, 2, kDepthUnit), 256, 512);
+    blocking.key_block = all_keys >= enough ? 1024 : half;
+  }
+
+  // A split stays much larger than the partial result that it leaves behind, and than its set-up.
+  const Index least_keys =
+      std::max<Index>(256, 32768 / std::max<Index>(shape.dim + shape.v_dim, 32));
+  blocking.split_keys =
+      round_up(std::max({least_keys, 16 * rows, all_keys / kSplitTasks}), blocking.key_block);
+  if (shape.keys.size() > blocking.split_keys) {
+    blocking.first_split = shape.keys.begin / blocking.split_keys;
+    blocking.splits = ceil_div(shape.keys.end, blocking.split_keys) - blocking.first_split;
+  }
+  return blocking;
+}
+
+double attention_work(const SequenceShape& shape) {
+  const double elements = product_of(1, shape.dim + shape.v_dim);
+  const double rows = product_of(1, shape.rows());
+  const double keys = product_of(1, shape.keys.size());
+  return product_of(1, shape.kv_heads) *
+         (rows * keys * (2 * elements + kWorkPerExp) + kWorkPerLoad * elements * (rows + keys));
+}
+
+Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine) {
+  // Many rows spread the cost of packing the keys. Where rows see different keys there is less to
+  // gain, so queries and sums keep to half of L2 if they can.
+  const Index elements = std::max<Index>(load.dim + load.v_dim, 1);
+  const Index rows =
+      load.uneven ? std::clamp<Index>(machine.caches.l2 / 8 / elements, 512, 1024) : 1024;
+  const Index coarser = load.fast || (!load.uneven && elements >= 512) ? 2 : 1;
+  const Index most = (load.fast ? 2 : 1) * rows / machine.panel_width;
+  if (workers == 1) return most;
+  const Index finer = load.uneven ? 2 : 1;
+  const Index least =
+      std::clamp<Index>(load.panels / workers, 1, ceil_div(64 / finer, machine.panel_width));
+  return std::clamp<Index>(coarser * load.panels / (finer * kTasksPerWorker * workers), least,
+                           most);
+}
+
+ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
+                         const Machine& machine) {
+  const Index rows = blocking.thin_rows;
+  // Long tokens wait in L1 while the heads take their turns, so only a few of them fit.
+  const bool crowded = machine.wide_zen && rows <= kThinRowsOnePass && source.bytes >= 4096;
+  ThinReading reading = {crowded ? kStreams : kDotGroup, blocking.value_group};
+  if (source.in_pairs) reading = groups_in_pairs(source, blocking, crowded);
+  // One f32 row along one head does little but load, and most hardware follows that by itself.
+  if (rows == 1 && source.heads == 1 && source.gapless_f32 && !machine.wide_zen) return reading;
+  // A longer lead would crowd the L1 cache.
+  const Index lead = (machine.wide_zen ? 10240 : 3072) / std::max(source.bytes, kCacheLine);
+  const auto lead_of = [&](Index group) {
+    return crowded ? kStreams : round_up(std::max(lead, group * 3 / 4), kStreams);
+  };
+  // Keys that take several passes are wanted all at once by the first, so they are fetched sooner
+  // if they are short enough to wait in L1.
+  const bool sooner = rows > kThinRowsOnePass && source.bytes <= 512;
+  reading.key_lead = std::max(lead_of(kDotGroup), sooner ? 2 * kDotGroup : 0);
+  reading.value_lead = lead_of(reading.value_group);
+  return reading;
+}
+
+// Reading one head's part of each token wastes most of what the hardware prefetches, so a task
+// takes as many heads as leave a group of tokens, and the next, well inside L2.
+Index heads_per_task(const ThinLoad& load, int workers, const Machine& machine) {
+  if (load.head_bytes == 0) return 1;
+  const Index in_l2 = machine.caches.l2 / 4 / load.value_group / load.head_bytes;
+  const Index spare = workers > 1 ? load.tasks / (2 * Index{workers}) : load.kv_heads;
+  const Index most = std::clamp<Index>(std::min(in_l2, spare), 1, kMostHeads);
+  return even_size(load.kv_heads, ceil_div(load.kv_heads, most), 1);
+}
+
+}  // namespace attnkit
