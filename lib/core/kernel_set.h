@@ -83,6 +83,8 @@ struct Product {
   // The new sums may go to `out` instead, plus an offset for each lane if given.
   Matrix out{};
   const float* offsets = nullptr;
+  Index out_columns = 0;  // whole panels, or part of one if KernelSet::writes_part_panels
+  Index out_lead = 0;     // a tile prefetches its rows of `out` this many bytes ahead of itself
   PanelRun panels{};
   // If given, the panels are yet to be filled from these rows, and the first tile does that while
   // it multiplies. Only for f32, whole panels, and more rows than one tile has.
@@ -202,6 +204,7 @@ struct KernelSet {
   Index panel_width = 0;
   Index tile_rows = 0;
   bool for_wide_zen = false;  // AMD's cores with AVX-512, which read memory best in their own ways
+  bool writes_part_panels = false;
 
   Format f32_rows;  // the left operand of thin products; the only left format that takes a factor
   Arithmetic f32;

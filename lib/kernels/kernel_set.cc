@@ -90,6 +90,7 @@ KernelSet f32_kernel_set() {
       .lanes = lanes(),
       .panel_width = panel_width(),
       .tile_rows = kTileRows,
+      .writes_part_panels = kHasQuickMasks,
       .f32_rows = kF32Left,
       .f32 = on_tiles<F32TileMath>(kF32TileLeft, kF32Right),
       .f32_by_bf16 = on_tiles<Bf16WeightsMath>(kF32Left, kBf16Right),

@@ -45,6 +45,8 @@ constexpr Index kRegisters = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 16 : 32;
 constexpr bool kManyRegisters = kRegisters == 32;
 // A panel of 32 lanes is often half empty, and then is worth treating as one of 16.
 constexpr bool kHasNarrowPanels = HWY_ARCH_X86 && kManyRegisters;
+// Storing part of a vector costs no more than storing all of it.
+constexpr bool kHasQuickMasks = HWY_ARCH_X86 && HWY_MAX_BYTES == 64;
 
 HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(kFloats)); }
 

@@ -91,27 +91,57 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
     }
   }
 
-  static HWY_INLINE void finish(const Product& product, Index lane, bool odd, Each<kRow>... low,
-                                Each<kRow>... high) {
-    ((put_sum(product, place<kRow>(odd), lane, low),
-      put_sum(product, place<kRow>(odd), lane + lanes(), high)),
-     ...);
+  // Calls visit(address, low, high) for each row. If the stride is not a constant, the compiler
+  // would work out all the addresses first, and have no registers to keep them in.
+  template <bool kAnyStride, class Visit>
+  static HWY_INLINE void for_rows(const Matrix rows, bool odd, const Visit& visit,
+                                  Each<kRow>&... low, Each<kRow>&... high) {
+    float* at = rows.data;
+    const auto move_on = [&](Index count) HWY_ATTR {
+      at += count * rows.stride;
+      if constexpr (kAnyStride) at = opaque(at);
+    };
+    ((visit(at, low, high), move_on(kRow + 1 < kRows ? place<kRow + 1>(odd) - kRow : 0)), ...);
+  }
+
+  template <bool kAnyStride>
+  static HWY_INLINE void finish(const Product& product, Index row, Index lane, bool odd,
+                                Each<kRow>... low, Each<kRow>... high) {
+    const auto each_row = [&](const Matrix& rows, const auto& visit) HWY_ATTR
+        __attribute__((always_inline)) {
+          for_rows<kAnyStride>(rows.from(row, lane), odd, visit, low..., high...);
+        };
+    const Index upper = kNarrow ? 0 : lanes();
+    if (product.carry != nullptr) {
+      const V low_carry = load(product.carry + lane);
+      const V high_carry = load(product.carry + lane + upper);
+      each_row(product.sums, [&](const float* at, V& first, V& second) HWY_ATTR {
+        first = hn::MulAdd(load(at), low_carry, first);
+        second = kNarrow ? first : hn::MulAdd(load(at + upper), high_carry, second);
+      });
+    }
+    const bool to_out = product.out.data != nullptr;
+    if (to_out && product.offsets != nullptr) {
+      const V low_offsets = load(product.offsets + lane);
+      const V high_offsets = load(product.offsets + lane + upper);
+      ((low = hn::Add(low, low_offsets), high = hn::Add(high, high_offsets)), ...);
+    }
+    if (to_out && is_part_panel(product)) {
+      const auto low_used = used_lanes(product, 0);
+      const auto high_used = used_lanes(product, lanes());
+      const Index gap = product.out_columns > lanes() ? lanes() : 0;  // stays inside the output
+      return each_row(product.out, [&](float* at, V first, V second) HWY_ATTR {
+        hn::BlendedStore(first, low_used, kFloats, at);
+        if (!kNarrow) hn::BlendedStore(second, high_used, kFloats, at + gap);
+      });
+    }
+    each_row(to_out ? product.out : product.sums, [](float* at, V first, V second) HWY_ATTR {
+      put(first, at);
+      put(second, at + lanes());
+    });
     if (!product.extremes) return;
     extend(product.extremes, lane, low...);
     extend(product.extremes, lane + lanes(), high...);
-  }
-
-  // What finishing the tile at `row` needs, with its rows counted from there.
-  template <bool kAnyStrides>
-  static HWY_INLINE Product from_row(Product product, Index row) {
-    if constexpr (kAnyStrides) {
-      product.sums.stride = opaque(product.sums.stride);
-      product.out.stride = opaque(product.out.stride);
-    }
-    product.sums = product.sums.from(row, 0);
-    if (product.out.data != nullptr) product.out = product.out.from(row, 0);
-    if constexpr (Math::kLeftScales) product.left.scales += row;
-    return product;
   }
 
   template <bool kPrefetch>
@@ -142,22 +172,33 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
       if (steps % 2 != 0) step<0>(left, right, low..., high...);
     }
 
-    const Product tile = from_row<kPrefetch>(product, row);
     const bool odd = kUnit == 2 && row + kRows > product.rows;
     const Index upper = kNarrow ? lane : lane + lanes();
-    finish(tile, lane, odd,
-           new_sum<Math>(tile, place<kRow>(odd), lane, sums_of_row<kRow>(odd, low...))...,
-           new_sum<Math>(tile, place<kRow>(odd), upper,
-                         sums_of_row<kRow>(odd, (kNarrow ? low : high)...))...);
+    finish<kPrefetch>(
+        product, row, lane, odd,
+        scaled<Math>(product, row + place<kRow>(odd), lane, sums_of_row<kRow>(odd, low...))...,
+        scaled<Math>(product, row + place<kRow>(odd), upper,
+                     sums_of_row<kRow>(odd, (kNarrow ? low : high)...))...);
   }
 
-  static HWY_INLINE void prefetch_sums(const Product& product, Index lane) {
-    for (Index line = 0; line < 2 * lanes(); line += kCacheLine / 4) {
-      if (product.carry != nullptr || product.out.data == nullptr)
-        (prefetch(address_of(product.sums[kRow] + lane + line)), ...);
-      // The caller's rows may not start on a cache line, so this goes back from their last element.
-      if (product.out.data != nullptr)
-        (prefetch_to_l2(address_of(product.out[kRow] + lane + 2 * lanes() - 1 - line)), ...);
+  // The caller's rows may not start on a cache line, so this goes back from their last element.
+  template <void (*kFetch)(std::uintptr_t)>
+  static HWY_INLINE void prefetch_rows(const Matrix rows, Index lead) {
+    const Index bytes = (kNarrow ? 4 : 8) * lanes();
+    std::uintptr_t last = address_of(rows.data) + lead + bytes - 1;
+    const auto fetch_row = [&]() HWY_ATTR {
+      for (Index back = 0; back < bytes; back += kCacheLine) kFetch(last - back);
+      last = opaque(last + 4 * rows.stride);
+    };
+    ((void(kRow), fetch_row()), ...);
+  }
+
+  static HWY_INLINE void prefetch_sums(const Product& product, Index row, Index lane) {
+    if (product.carry != nullptr || product.out.data == nullptr) {
+      prefetch_rows<prefetch>(product.sums.from(row, lane), 0);
+    }
+    if (product.out.data != nullptr) {
+      prefetch_rows<prefetch_to_l2>(product.out.from(row, lane), product.out_lead);
     }
   }
 
@@ -179,7 +220,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
       if (kPrefetch && rows.begin == 0) ahead.start_at(next_panel(product));
       for (Index row = rows.begin; row < rows.end; row += kRows) {
         for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-          if constexpr (kPrefetch) prefetch_sums(from_row<true>(product, row), lane);
+          if constexpr (kPrefetch) prefetch_sums(product, row, lane);
           sum<kPrefetch>(product, row, lane, ahead, turns, (void(kRow), zero)...,
                          (void(kRow), zero)...);
         }

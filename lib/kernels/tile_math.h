@@ -105,10 +105,10 @@ HWY_INLINE const float* next_panel(const Product& product) {
   return product.next_right != nullptr ? product.next_right : panel;
 }
 
-// Scales one vector of finished dot products, and adds what is carried of the old sums.
+// One vector of finished dot products, with the operands' scales.
 template <class Math>
-HWY_INLINE V new_sum(const Product& product, Index row, Index lane,
-                     hn::Vec<typename Math::Sums> sum) {
+HWY_INLINE V scaled(const Product& product, Index row, Index lane,
+                    hn::Vec<typename Math::Sums> sum) {
   V value = Math::total(sum);
   if constexpr (Math::kRightScales) {
     if (Math::kLeftScales || product.right.scales != nullptr) {
@@ -116,14 +116,33 @@ HWY_INLINE V new_sum(const Product& product, Index row, Index lane,
     }
   }
   if constexpr (Math::kLeftScales) value = hn::Mul(value, splat(product.left.scales[row]));
+  return value;
+}
+
+// The same, plus what is carried of the old sums.
+template <class Math>
+HWY_INLINE V new_sum(const Product& product, Index row, Index lane,
+                     hn::Vec<typename Math::Sums> sum) {
+  const V value = scaled<Math>(product, row, lane, sum);
   if (product.carry == nullptr) return value;
   return hn::MulAdd(load(product.sums[row] + lane), load(product.carry + lane), value);
+}
+
+HWY_INLINE bool is_part_panel(const Product& product) {
+  return kHasQuickMasks && product.out_columns < panel_width();
+}
+
+// Those of the vector at `lane` that the output has columns for.
+HWY_INLINE hn::Mask<Floats> used_lanes(const Product& product, Index lane) {
+  return hn::FirstN(kFloats, std::clamp<Index>(product.out_columns - lane, 0, lanes()));
 }
 
 HWY_INLINE void put_sum(const Product& product, Index row, Index lane, V value) {
   if (product.out.data == nullptr) return put(value, product.sums[row] + lane);
   if (product.offsets != nullptr) value = hn::Add(value, load(product.offsets + lane));
-  put(value, product.out[row] + lane);
+  if (!is_part_panel(product)) return put(value, product.out[row] + lane);
+  if (lane >= product.out_columns) return;
+  hn::BlendedStore(value, used_lanes(product, lane), kFloats, product.out[row] + lane);
 }
 
 template <class... Vectors>

@@ -20,17 +20,17 @@ GemmTask::GemmTask(const KernelSet& kernels, const GemmJob& job, const GemmPlan&
                 {bias, 0});
 }
 
-void GemmTask::write_out(const Matrix& sums, Range part) const {
+void GemmTask::write_out(const Matrix& sums, Range part_rows, Range part_columns) const {
   if (job.alpha != 1 || job.beta != 0) {
-    kernels.add_scaled(job.alpha, sums, job.beta, rows_of(View(out), rows, part));
+    kernels.add_scaled(job.alpha, sums, job.beta, rows_of(View(out), part_rows, part_columns));
   }
   Affine affine;
-  if (job.bias_by_row) {
-    affine.row_offsets = bias;
+  if (bias != nullptr && job.bias_by_row) {
+    affine.row_offsets = bias + (part_rows.begin - rows.begin);
   } else if (bias != nullptr) {
-    affine.column_offsets = bias + (part.begin - columns.begin);
+    affine.column_offsets = bias + (part_columns.begin - columns.begin);
   }
-  kernels.store(sums, affine, rows_of(out, rows, part));
+  kernels.store(sums, affine, rows_of(out, part_rows, part_columns));
 }
 
 }  // namespace attnkit

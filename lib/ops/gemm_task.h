@@ -30,8 +30,8 @@ struct GemmTask {
     return round_up(std::max(plan.rows, plan.columns), panel_width);
   }
 
-  // `sums` holds the task's rows of the columns in `part`, and is overwritten.
-  void write_out(const Matrix& sums, Range part) const;
+  // `sums` holds that part of the output, and is overwritten.
+  void write_out(const Matrix& sums, Range part_rows, Range part_columns) const;
 
   const KernelSet& kernels;
   const GemmJob& job;

@@ -138,7 +138,7 @@ void run_sharing_depth(const BackendSetup& setup, const GemmJob& job, const Gemm
                         ThinScratch(arena, job, plan, width).bias);
     for (Index block = 1; block < blocks; ++block)
       add_block(task, sums_of(task, block), sums_of(task, 0));
-    task.write_out(sums_of(task, 0), task.columns);
+    task.write_out(sums_of(task, 0), task.rows, task.columns);
   });
 }
 
@@ -150,7 +150,8 @@ void run_thin_gemm(const BackendSetup& setup, const GemmJob& job, const GemmPlan
   const auto run_task = [&](Index number, Arena arena) {
     const ThinScratch scratch(arena, job, plan, width);
     const GemmTask task(setup.kernels, job, plan, number, scratch.bias);
-    task.write_out((column_major(job.right) ? mix : dot)(task, plan, scratch), task.columns);
+    task.write_out((column_major(job.right) ? mix : dot)(task, plan, scratch), task.rows,
+                   task.columns);
   };
   setup.executor.run(plan.schedule, bytes_for<ThinScratch>(job, plan, width), Subnormals::keep,
                      run_task);

@@ -8,6 +8,15 @@
 namespace attnkit {
 namespace {
 
+// A sweep of one block finishes each slice before the next.
+bool slices_share_sums(const GemmJob& job, const GemmPlan& plan) {
+  return plan.sweeps && job.depth() <= plan.depth_block;
+}
+
+Index summed_rows(const GemmJob& job, const GemmPlan& plan) {
+  return slices_share_sums(job, plan) ? plan.slice_rows : plan.rows;
+}
+
 struct TiledScratch {
   TiledScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
       : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), plan.depth_block),
@@ -15,7 +24,8 @@ struct TiledScratch {
     const Index depth = std::min(job.depth(), plan.depth_block);
     // Any slice of the rows must be readable up to a multiple of 32.
     left = take_matrix(arena, plan.rows + 32, round_up(depth, kDepthUnit), width);
-    sums = take_matrix(arena, plan.rows, plan.columns, width);
+    sums = take_matrix(arena, summed_rows(job, plan), plan.columns, width);
+    upcoming_left = arena.take<const std::byte*>(plan.prefetches_left ? plan.slice_rows : 0);
     work = arena.take<float>(Format::work_size(depth, width));
     bias = arena.take<float>(GemmTask::bias_size(plan, width));
   }
@@ -23,6 +33,7 @@ struct TiledScratch {
   RightPanels::Storage right;
   Matrix left;
   Matrix sums;
+  const std::byte** upcoming_left;
   float* work;
   float* bias;
 };
@@ -45,80 +56,106 @@ class TiledLoop {
 
   void run() {
     const ArithmeticScope scope(arithmetic_);
-    const Range columns = task_.columns;
-    const Range rest = {direct_.end, columns.end};
-    const Index narrow = narrow_begin();
     for (Index block = 0; block < ceil_div(job_.depth(), plan_.depth_block); ++block) {
-      const Range depth = piece(block, plan_.depth_block, job_.depth());
-      const Matrix left = left_block(depth);
-      for (Index column = columns.begin; column < columns.end;) {
-        const Range group = panels_.move_to(block, column);
-        for (Index slice = 0; slice < slices_; ++slice) {
-          multiply(left, slice, depth, intersection(group, direct_));
-          multiply(left, slice, depth, intersection(group, {rest.begin, narrow}));
-          multiply(left, slice, depth, intersection(group, {narrow, rest.end}));
-        }
-        column = group.end;
-      }
+      run_block(block);
     }
-    if (!rest.empty()) task_.write_out(sums_at(rest.begin), rest);
+    if (job_.depth() > 0) return;
+    for (Index slice = 0; slice < slices_; ++slice) write_out(slice);
   }
 
  private:
+  void run_block(Index block) {
+    const Range columns = task_.columns;
+    const Index part_panel = columns.begin + round_down(columns.size(), width_);
+    const Range depth = piece(block, plan_.depth_block, job_.depth());
+    const bool loads_slices = plan_.prefetches_left;
+    const Matrix all_left = loads_slices ? Matrix{} : left_block(task_.rows, depth);
+    for (Index column = columns.begin; column < columns.end;) {
+      const Range group = panels_.move_to(block, column);
+      for (Index slice = 0; slice < slices_; ++slice) {
+        const Matrix left = loads_slices ? left_block(rows_in(slice), depth)
+                                         : all_left.from(slice * plan_.slice_rows, 0);
+        multiply(left, slice, depth, intersection(group, {columns.begin, part_panel}));
+        multiply(left, slice, depth, intersection(group, {part_panel, columns.end}));
+        if (depth.end == job_.depth() && group.end == columns.end) write_out(slice);
+      }
+      column = group.end;
+    }
+  }
+
+  // What the tiles have left in the sums.
+  void write_out(Index slice) const {
+    const Range rest = {direct_.end, task_.columns.end};
+    if (!rest.empty()) task_.write_out(sums_at(slice, rest.begin), rows_in(slice), rest);
+  }
+
   // A task may have far fewer rows than the product that the plan was made for.
   Packing packing() const {
     const bool few = task_.rows.size() < least_packing_rows(task_.kernels.tile_rows);
     return plan_.packing == Packing::in_first_tile && few ? Packing::never : plan_.packing;
   }
 
-  // The whole panels, if tiles can write the last block's sums to the output themselves.
+  // Those whose sums the last block's tiles write to the output themselves.
   Range direct_columns() const {
     const bool can = task_.out.dtype == DType::f32 && task_.out.strides[1] == 1 &&
                      job_.alpha == 1 && job_.beta == 0 && !(job_.bias && job_.bias_by_row);
     const Range columns = task_.columns;
-    return {columns.begin, columns.begin + (can ? round_down(columns.size(), width_) : 0)};
+    const Index unit = task_.kernels.writes_part_panels ? 1 : width_;
+    return {columns.begin, columns.begin + (can ? round_down(columns.size(), unit) : 0)};
   }
 
-  // Where a last panel that is at most half full begins, or else the end.
-  Index narrow_begin() const {
-    const Index last = task_.columns.size() % width_;
-    return task_.columns.end - (is_narrow(last, width_) ? last : 0);
+  Range rows_in(Index slice) const {
+    const Index first = task_.rows.begin + slice * plan_.slice_rows;
+    return intersection({first, first + plan_.slice_rows}, task_.rows);
   }
 
   // Where nothing has to read the sums by row, each panel's lie together.
-  Index sums_gap() const { return direct_.empty() ? width_ : width_ * task_.rows.size(); }
-  Matrix sums_at(Index column) const {
+  Index sums_gap() const { return direct_.empty() ? width_ : width_ * summed_rows(job_, plan_); }
+  Matrix sums_at(Index slice, Index column) const {
+    const Index row = slices_share_sums(job_, plan_) ? 0 : slice * plan_.slice_rows;
     const Index first = column - task_.columns.begin;
-    if (direct_.empty()) return scratch_.sums.from(0, first);
-    return {scratch_.sums.data + first * task_.rows.size(), width_};
+    if (direct_.empty()) return scratch_.sums.from(row, first);
+    return {scratch_.sums.data + first * summed_rows(job_, plan_) + row * width_, width_};
   }
 
-  Matrix left_block(Range depth) const {
+  Matrix left_block(Range rows, Range depth) const {
     if (task_.kernels.takes_plain_rows(arithmetic_)) {
-      return left_operand(task_.kernels, task_.left, task_.rows, depth, scratch_.left,
+      return left_operand(task_.kernels, task_.left, rows, depth, scratch_.left,
                           plan_.left_aliasing);
     }
-    const PackSource source = pack_source(task_.left, task_.rows, depth);
+    const PackSource source = pack_source(task_.left, rows, depth);
     arithmetic_.left.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
     return scratch_.left;
   }
 
+  Upcoming left_after(Index slice, Range depth) const {
+    const Index next = (slice + 1) % slices_;
+    if (next == 0) depth = {depth.end, std::min(depth.end + depth.size(), job_.depth())};
+    if (depth.empty()) return {};
+    return rows_of(task_.left, rows_in(next), depth).upcoming(scratch_.upcoming_left);
+  }
+
   void multiply(const Matrix& left, Index slice, Range depth, Range columns) const {
     if (columns.empty()) return;
-    const Range rows = piece(slice, plan_.slice_rows, task_.rows.size());
-    Product product = {.left = {left.from(rows.begin, 0)},
+    const Range rows = rows_in(slice);
+    Product product = {.left = {left},
                        .right = {},
                        .rows = rows.size(),
                        .depth = depth.size(),
-                       .sums = sums_at(columns.begin).from(rows.begin, 0),
+                       .sums = sums_at(slice, columns.begin),
                        .carry = depth.begin > 0 ? kOnes.data() : nullptr,
                        .lead = plan_.panel_lead,
                        .panels = {.sums_gap = sums_gap()},
                        .narrow = is_narrow(columns.size(), width_)};
     panels_.provide(columns, slice, product);
+    if (plan_.prefetches_left && columns.begin == task_.columns.begin) {
+      product.upcoming = left_after(slice, depth);
+    }
     if (columns.end <= direct_.end && depth.end == job_.depth()) {
       const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
-      product.out = out.from(task_.rows.begin + rows.begin, columns.begin);
+      product.out = out.from(rows.begin, columns.begin);
+      product.out_columns = columns.size();
+      product.out_lead = plan_.sweeps ? 4 * width_ : 0;
       if (task_.bias != nullptr) product.offsets = task_.bias + (columns.begin - direct_.begin);
     }
     arithmetic_.multiply(product);

@@ -273,6 +273,37 @@ TEST_CASE("gemm: a shallow operand from memory, with more rows to prefetch than 
   check_gemm(a, random.normals({kColumns, kDepth}).swapped(), Tensor({m, kColumns}));
 }
 
+TEST_CASE("gemm: a large shallow product, which goes down its rows a slice at a time") {
+  for_each_seed(8, [](Random& random) {
+    const Index m = random.between(260, 300);
+    const Index n = random.between(1010, 1060);
+    const Index k = random.between(1, 20);
+    const DType type = random.pick({DType::f32, DType::bf16});
+    const Tensor a = random.input({m, k}, type);
+    const Tensor b = random.input({k, n}, type);
+    const Tensor bias = random.normals({n});
+    check_gemm(a, b, Tensor({m, n}), {.bias = bias});
+    check_gemm(a, b, random.normals({m, n}), {.beta = 2, .bias = bias});
+    check_gemm(a, b, Tensor({n, m}).swapped(), {.alpha = 3, .bias = bias});
+    check_linear(a, {b.swapped(), bias}, Tensor({m, n}, type));
+  });
+}
+
+TEST_CASE("gemm: a large product of no depth still scales all of its output") {
+  const Tensor out = Tensor({300, 1000}).fill(3);
+  check_gemm(Tensor({300, 0}), Tensor({0, 1000}), out, {.beta = 2});
+}
+
+TEST_CASE("gemm: few columns, on left rows from memory that are loaded a slice at a time") {
+  Random random(12);
+  const auto check = [&](Index n, Index k, DType type) {
+    const Tensor a = random.normals({(1 << 22) / k + 1, k}, type);
+    check_gemm(a, random.normals({k, n}, type), Tensor({a.shape[0], n}, type));
+  };
+  check(15, 270, DType::f32);
+  if (rounds(100) >= 100) check(33, 250, DType::bf16);
+}
+
 TEST_CASE("gemm: a few rows on a large operand whose rows are too short to be streams") {
   Random random(9);
   check_gemm(random.normals({2, 17'203}), random.normals({17'203, 61}), Tensor({2, 61}));

@@ -49,8 +49,23 @@ bool zen_tiles_read_in_place(const GemmShape& shape, const Machine& machine) {
   return shape.m <= (is_large(shape) ? 40 : least_packing_rows(machine.tile_rows) - 1);
 }
 
+// Whether tiles would have too little arithmetic to hide the wait for the left operand.
+bool waits_for_left(const GemmShape& shape) {
+  return !shape.left_by_columns && shape.m >= 1024 && shape.n <= 128 &&
+         product_of(shape.batch, shape.m, shape.k) > 1 << 22;
+}
+
+// The same for the output, if they wrote it one panel's width at a time.
+bool waits_for_output(const GemmShape& shape) {
+  return shape.k <= 48 && shape.m >= 48 && shape.n >= 512 && product_of(shape.m, shape.n) > 1 << 18;
+}
+
+bool should_sweep(const GemmShape& shape) {
+  return waits_for_left(shape) || waits_for_output(shape);
+}
+
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
-  if (shape.f32_stride == 0) return Packing::beforehand;
+  if (shape.f32_stride == 0 || should_sweep(shape)) return Packing::beforehand;
   if (zen_tiles_read_in_place(shape, machine)) return Packing::never;
   // A tall tile that waits while it packs holds up too much of a short product.
   if (waits_for_memory(shape) && machine.tile_rows > 6) return Packing::beforehand;
@@ -118,7 +133,7 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
 }
 
 bool prefetches_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  if (!plan.thin) return zen_tiles_read_in_place(shape, machine);
+  if (!plan.thin) return !plan.sweeps && zen_tiles_read_in_place(shape, machine);
   if (!machine.wide_zen || shape.right != RightLayout::across || shape.n < 256) return false;
   const bool f32 = shape.f32_stride > 0;
   if (shape.m > (f32 ? kThinRowsOnePass : kStreamedDotRows)) return is_past_l2(shape);
@@ -185,6 +200,7 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
 }
 
 bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  if (plan.prefetches_left) return false;
   // On Zen 5 it costs nothing if a transposed operand turns out to be cached.
   if (machine.wide_zen && shape.right == RightLayout::along) return is_past_l1(shape);
   if (!plan.from_memory || plan.prefetches_columns) return false;
@@ -209,6 +225,12 @@ void group_and_slice(GemmPlan& plan, Index l2_rows, const Machine& machine) {
   plan.slice_rows = slices == 1 ? plan.rows : even_size(plan.rows, slices, machine.tile_rows);
 }
 
+// More rows of output would be more streams than the hardware follows. AMX takes rows by the 32.
+void slice_sweep(GemmPlan& plan, const GemmShape& shape) {
+  plan.group_columns = plan.columns;
+  plan.slice_rows = std::min<Index>(plan.rows, shape.in_bf16 ? 96 : plan.prefetches_left ? 48 : 24);
+}
+
 }  // namespace
 
 bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
@@ -230,7 +252,10 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       product_of(shape.batch, lanes) *
       (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
   const int workers = workers_for(work, machine.threads);
-  GemmPlan plan{.from_memory = comes_from_memory(shape), .packing = packing_for(shape, machine)};
+  GemmPlan plan{.from_memory = comes_from_memory(shape),
+                .sweeps = should_sweep(shape),
+                .packing = packing_for(shape, machine)};
+  plan.prefetches_left = waits_for_left(shape);
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   plan.dot_depth = dot_depth_for(shape, machine);
   plan.depth_block = depth_block_for(shape, plan, machine);
@@ -251,7 +276,11 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   // A wider task reads longer streams, so those sums get half of L2.
   const Index sums =
       std::max(kThinSums, mixes_from_memory(shape, plan) ? machine.caches.l2 / 8 : 0);
-  const Index most_columns = std::max(sums / shape.m, plan.thin ? 0 : kMostColumns);
+  // A sweep's right block takes a quarter of L2.
+  const Index swept =
+      std::max<Index>(machine.caches.l2 / 16 / std::clamp<Index>(shape.k, 16, kDepthBlock), 128);
+  const Index most_columns =
+      plan.sweeps ? swept : std::max(sums / shape.m, plan.thin ? 0 : kMostColumns);
   const Index least_row_blocks = ceil_div(shape.m, most_rows);
   const Index least_column_blocks = ceil_div(shape.n, most_columns);
 
@@ -259,6 +288,9 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   const Index round = plan.shares_depth ? 1 : workers;
   // Thin products need only whole vectors and cache lines.
   const Index unit = plan.thin ? std::max<Index>(machine.panel_width / 2, 16) : machine.panel_width;
+
+  // Cores that share an output row pull lines from each other, which a shallow product feels.
+  const Index row_cost = kOperandCost * kDepthBlock / std::clamp<Index>(shape.k, 16, kDepthBlock);
 
   // For each way to cut the rows, cut the columns to fill a whole number of rounds; keep the best.
   GemmPlan best;
@@ -275,14 +307,18 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
       plan.column_blocks = ceil_div(shape.n, plan.columns);
       plan.schedule = {strips * plan.column_blocks, workers};
       const double time = product_of(ceil_div(plan.schedule.tasks, workers),
-                                     plan.rows + kOperandCost, plan.columns + kOperandCost);
+                                     plan.rows + kOperandCost, plan.columns + row_cost);
       if (time < best_time) {
         best = plan;
         best_time = time;
       }
     }
   }
-  group_and_slice(best, l2_rows, machine);
+  if (best.sweeps) {
+    slice_sweep(best, shape);
+  } else {
+    group_and_slice(best, l2_rows, machine);
+  }
   return best;
 }
 
