@@ -107,7 +107,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
   template <bool kAnyStride>
   static HWY_INLINE void finish(const Product& product, Index row, Index lane, bool odd,
                                 Each<kRow>... low, Each<kRow>... high) {
-    const auto each_row = [&](const Matrix& rows, const auto& visit) HWY_ATTR
+    const auto each_row = [&](const Matrix rows, const auto& visit) HWY_ATTR
         __attribute__((always_inline)) {
           for_rows<kAnyStride>(rows.from(row, lane), odd, visit, low..., high...);
         };
@@ -135,7 +135,9 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
         if (!kNarrow) hn::BlendedStore(second, high_used, kFloats, at + gap);
       });
     }
-    each_row(to_out ? product.out : product.sums, [](float* at, V first, V second) HWY_ATTR {
+    const Matrix target = {to_out ? product.out.data : product.sums.data,
+                           to_out ? product.out.stride : product.sums.stride};
+    each_row(target, [](float* at, V first, V second) HWY_ATTR {
       put(first, at);
       put(second, at + lanes());
     });
