@@ -91,6 +91,7 @@ struct Product {
   Matrix unpacked{};
   // Only the first half of the lanes of this one panel matter. The second half may get their sums.
   bool narrow = false;
+  bool left_by_columns = false;  // its words are [word][row]; see Arithmetic::has_column_tiles
 };
 
 // One way to multiply: a format for each side, and the tile that takes them.
@@ -104,6 +105,7 @@ struct Arithmetic {
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
   bool has_narrow_tiles = false;  // which never read the second half of a narrow panel's lanes
+  bool has_column_tiles = false;  // which read an f32 left operand that is stored by columns
 };
 
 inline constexpr Index kMostThinRows = 32;

@@ -40,7 +40,8 @@ constexpr Arithmetic on_tiles(const Format& left, const Format& right, float err
           .right = right,
           .multiply = multiply<Math>,
           .error = error,
-          .has_narrow_tiles = kHasNarrowTiles<Math>};
+          .has_narrow_tiles = kHasNarrowTiles<Math>,
+          .has_column_tiles = kHasColumnTiles<Math>};
 }
 
 // The bf16 and fast arithmetics, where the target has instructions that make them pay.

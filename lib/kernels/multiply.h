@@ -18,27 +18,32 @@ HWY_INLINE Lookahead lookahead_for(const Product& product, Index tiles) {
   // It stands still if no packed panel lies ahead.
   if (product.unpacked.data != nullptr) return Lookahead::in_order(0);
   const Index pace = ceil_div(kTurn * Math::kRightRows * 4 * lanes(), tiles);
-  const Index bytes = Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
+  const Index bytes = panel_bytes<Math>(product);
   const bool two_lines_do = HWY_MAX_BYTES < kCacheLine || pace <= 2 * kCacheLine;
   if (tiles == 1 && product.lead > 0) return Lookahead::by_lead(pace, bytes, product.lead);
   if (tiles > Math::kRightRows && two_lines_do) return Lookahead::in_order(pace);
-  // So few rows that memory sets the speed, or with two tiles nearly does.
-  if (tiles == 1) return Lookahead::in_four_panels(pace, bytes);
-  return two_lines_do ? Lookahead::in_halves(pace, bytes) : Lookahead::in_quarters(pace, bytes);
+  // So few rows that memory sets the speed, or with two tiles nearly does. What follows the last
+  // panel may be another task's, so a short run looks no further than the next.
+  if (tiles == 1 && product.panels.count >= 16) return Lookahead::in_four_panels(pace, bytes);
+  if (tiles > 1 && two_lines_do) return Lookahead::in_halves(pace, bytes);
+  return Lookahead::in_quarters(pace, bytes);
 }
 
 template <class Math, bool kPrefetch, class Right = PanelCursor<Math>, bool kNarrow = false,
+          template <Index, Index> class LeftOf = AlongRows,
           class Heights = std::make_index_sequence<kTileRows / Math::kUnitRows>>
 struct Tiles;
 
-template <class Math, bool kPrefetch, class Right, bool kNarrow, std::size_t... kHeight>
-struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
+template <class Math, bool kPrefetch, class Right, bool kNarrow,
+          template <Index, Index> class LeftOf, std::size_t... kHeight>
+struct Tiles<Math, kPrefetch, Right, kNarrow, LeftOf, std::index_sequence<kHeight...>> {
   using Run = void (*)(const Product&, Range, typename Right::Ahead&, StreamPrefetcher&);
   static constexpr bool kMayPack =
       kPrefetch && !kNarrow && std::is_same_v<Right, PanelCursor<F32TileMath>>;
   static constexpr Index kUnit = Math::kUnitRows;
-  static constexpr Run kRuns[] = {Tile<Math, Right, std::make_index_sequence<(kHeight + 1) * kUnit>,
-                                       kNarrow>::template run<kPrefetch>...};
+  static constexpr Run kRuns[] = {
+      Tile<Math, LeftOf, Right, std::make_index_sequence<(kHeight + 1) * kUnit>,
+           kNarrow>::template run<kPrefetch>...};
 
   // Tiles of nearly equal height: a short one would leave the multipliers waiting on its few sums.
   static HWY_INLINE void run(const Product& product) {
@@ -62,7 +67,7 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
     // Tiles of several kinds must all meet a panel while it is in the cache.
     const auto run_all = [&](const Product& panel) HWY_ATTR {
       if constexpr (kMayPack) {
-        using PackingTile = Tile<Math, PackingCursor, std::make_index_sequence<kTileRows>>;
+        using PackingTile = Tile<Math, LeftOf, PackingCursor, std::make_index_sequence<kTileRows>>;
         if (first > 0) PackingTile::template run<true>(panel, {0, first}, ahead, upcoming);
       }
       kRuns[height - 1](panel, {first, split}, ahead, upcoming);
@@ -79,28 +84,41 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, std::index_sequence<kHeight...>> {
 template <class Math>
 constexpr bool kHasNarrowTiles = kHasNarrowPanels && Math::kRightRows == 2;
 
+// On the oldest targets, and those not yet timed, they are not worth their size.
+template <class Math>
+constexpr bool kHasColumnTiles =
+    HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && std::is_same_v<Math, F32Math>;
+
+// With the tiles that prefetch, and take any strides and any number of panels.
+template <class Math, template <Index, Index> class LeftOf>
+HWY_INLINE void multiply_in_full(const Product& shared) {
+  if constexpr (std::is_same_v<Math, F32TileMath>) {
+    if (shared.right.words.stride != panel_width())
+      return Tiles<Math, true, StridedCursor, false, LeftOf>::run(shared);
+  }
+  if constexpr (kHasNarrowTiles<Math>) {
+    if (shared.narrow) return Tiles<Math, true, PanelCursor<Math>, true, LeftOf>::run(shared);
+  }
+  Product product = shared;
+  if constexpr (Math::kStepDepth == 1) {
+    if (!product.left_by_columns) multiply_rows<Math>(product);
+    if (product.panels.count == 0) return;
+  }
+  Tiles<Math, true, PanelCursor<Math>, false, LeftOf>::run(product);
+}
+
 template <class Math>
 void multiply(const Product& shared) {
   if (shared.rows == 0) return;
-  if constexpr (std::is_same_v<Math, F32TileMath>) {
-    if (shared.right.words.stride != panel_width())
-      return Tiles<Math, true, StridedCursor>::run(shared);
+  if constexpr (kHasColumnTiles<Math>) {
+    if (shared.left_by_columns) return multiply_in_full<Math, DownColumns>(shared);
   }
   // Integers serve attention alone, whose products are all plain.
   if constexpr (!Math::kLeftScales) {
     const bool plain = shared.panels.count == 1 && shared.next_right == nullptr &&
-                       shared.out.data == nullptr && shared.sums.stride == panel_width();
-    if (!plain) {
-      if constexpr (kHasNarrowTiles<Math>) {
-        if (shared.narrow) return Tiles<Math, true, PanelCursor<Math>, true>::run(shared);
-      }
-      Product product = shared;
-      if constexpr (Math::kStepDepth == 1) {
-        multiply_rows<Math>(product);
-        if (product.panels.count == 0) return;
-      }
-      return Tiles<Math, true>::run(product);
-    }
+                       shared.out.data == nullptr && shared.sums.stride == panel_width() &&
+                       shared.right.words.stride == panel_width();
+    if (!plain) return multiply_in_full<Math, AlongRows>(shared);
   }
   if constexpr (kHasNarrowTiles<Math>) {
     if (shared.narrow) return Tiles<Math, false, PanelCursor<Math>, true>::run(shared);

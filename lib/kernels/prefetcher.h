@@ -97,7 +97,7 @@ class Lookahead {
   static Lookahead in_order(Index bytes_per_turn) {
     return {0, bytes_per_turn / 2, bytes_per_turn, false};
   }
-  // Stays `lead` bytes ahead of the tile itself, in panels that follow one another in memory.
+  // Stays `lead` bytes ahead of the tile itself.
   static Lookahead by_lead(Index bytes_per_turn, Index panel_bytes, Index lead) {
     return {lead - panel_bytes, bytes_per_turn / 4, bytes_per_turn, true};
   }
@@ -113,7 +113,12 @@ class Lookahead {
     return {3 * panel_bytes / 4, 3 * panel_bytes / 4, ceil_div(bytes_per_turn, 4), true};
   }
 
-  HWY_INLINE void start_at(const float* next_panel) { at_ = address_of(next_panel) + lead_; }
+  // A negative lead reaches back into this panel, which need not lie just before the next.
+  HWY_INLINE void start_at(const float* next_panel, std::uintptr_t panel_end = 0) {
+    jump_from_ = lead_ < 0 ? panel_end : 0;
+    jump_to_ = address_of(next_panel);
+    at_ = (lead_ < 0 ? jump_from_ : jump_to_) + lead_;
+  }
   HWY_INLINE void resume(const Lookahead& copy) { at_ = copy.at_; }
 
   HWY_INLINE void fetch() {
@@ -125,6 +130,7 @@ class Lookahead {
       if (HWY_MAX_BYTES >= kCacheLine && pace_ > kCacheLine) {
         for (Index i = 0; i < 4; ++i) prefetch(at_ + i * gap_ + kCacheLine);
       }
+      if (at_ + pace_ == jump_from_) at_ = jump_to_ - pace_;
     }
     at_ = opaque(at_ + pace_);
   }
@@ -139,6 +145,8 @@ class Lookahead {
       : lead_(lead), gap_(gap), pace_(pace), four_places_(four_places) {}
 
   std::uintptr_t at_ = 0;
+  std::uintptr_t jump_from_ = 0;
+  std::uintptr_t jump_to_ = 0;
   Index lead_ = 0;
   Index gap_ = 0;   // between the addresses of one turn
   Index pace_ = 0;  // from one turn to the next
@@ -156,7 +164,7 @@ class RowLookahead {
         span_(round_up(depth, rows_per_turn) * stride) {}
 
   // Each row is taken from its last byte back, since it may not start on a cache line.
-  HWY_INLINE void start_at(const float* next_panel) {
+  HWY_INLINE void start_at(const float* next_panel, std::uintptr_t /*panel_end*/) {
     at_ = address_of(next_panel) + 4 * panel_width() - 1;
     end_ = at_ + span_;
   }

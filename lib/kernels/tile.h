@@ -2,6 +2,7 @@
 // against the two vectors of a right panel. A `Math` says what the words mean.
 #pragma once
 
+#include "kernels/left_cursor.h"
 #include "kernels/outer_product.h"
 #include "kernels/right_cursor.h"
 
@@ -15,11 +16,13 @@ constexpr Index kTileRows = kManyRegisters ? 12 : 6;
 constexpr Index kTurn = HWY_ARCH_X86 ? 4 : 2;
 
 // If kNarrow, the second vector's sums are never used, so the compiler drops their arithmetic.
-template <class Math, class Right, class Indices, bool kNarrow = false>
+template <class Math, template <Index, Index> class LeftOf, class Right, class Indices,
+          bool kNarrow = false>
 struct Tile;
 
-template <class Math, class Right, std::size_t... kRow, bool kNarrow>
-struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
+template <class Math, template <Index, Index> class LeftOf, class Right, std::size_t... kRow,
+          bool kNarrow>
+struct Tile<Math, LeftOf, Right, std::index_sequence<kRow...>, kNarrow> {
   static constexpr Index kRows = sizeof...(kRow);
   static constexpr Index kUnit = Math::kUnitRows;
   template <std::size_t>
@@ -41,17 +44,16 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
     }
   }
 
-  using Left = RowCursor<kRows / kUnit>;
+  using Left = LeftOf<kRows, kUnit>;
   using Ahead = Right::Ahead;
   template <int kStep, bool kFirst = false>
-  static HWY_INLINE void step(const Left& left, Right& right, Sum<kRow>&... low,
-                              Sum<kRow>&... high) {
+  static HWY_INLINE void step(Left& left, Right& right, Sum<kRow>&... low, Sum<kRow>&... high) {
     V right_low;
     V right_high;
     [[maybe_unused]] const float* const row = right.template f32_row<kStep>();
     right.template read<kStep>(right_low, right_high);
     if constexpr (kUnit == 1) {
-      (step_row<kFirst, kRow>(splat(left[kRow][kStep]), right_low, right_high, low, high), ...);
+      (step_row<kFirst, kRow>(splat(*left.at(kRow, kStep)), right_low, right_high, low, high), ...);
     } else {
       // A pair's first sums take both rows' even lanes, and its second sums their odd lanes.
       V odd_low;
@@ -59,15 +61,16 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
       V pair;
       Math::load_doubled(row, right_low, odd_low);
       Math::load_doubled(row + lanes(), right_high, odd_high);
-      ((kRow % 2 == 0 ? step_row<kFirst, kRow>(pair = Math::splat_pair(left[kRow / 2] + 2 * kStep),
+      ((kRow % 2 == 0 ? step_row<kFirst, kRow>(pair = Math::splat_pair(left.at(kRow, kStep)),
                                                right_low, right_high, low, high)
                       : step_row<kFirst, kRow>(pair, odd_low, odd_high, low, high)),
        ...);
     }
+    left.end_step();
   }
 
   template <int kStep, bool kFirst = false>
-  static HWY_INLINE void two_steps(const Left& left, Right& right, Sum<kRow>&... low,
+  static HWY_INLINE void two_steps(Left& left, Right& right, Sum<kRow>&... low,
                                    Sum<kRow>&... high) {
     step<kStep, kFirst>(left, right, low..., high...);
     step<kStep + 1>(left, right, low..., high...);
@@ -150,14 +153,14 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
   static HWY_INLINE void sum(const Product& product, Index row, Index lane, Ahead& ahead,
                              StreamPrefetcher::Turns& turns, Sum<kRow>... low, Sum<kRow>... high) {
     const Index steps = ceil_div(product.depth, Math::kStepDepth);
-    Left left({product.left.words[row], kUnit * product.left.words.stride});
+    Left left(product.left.words, row);
     Right right(product, lane);
     const auto turn = [&](auto first) HWY_ATTR __attribute__((always_inline)) {
       two_steps<0, first>(left, right, low..., high...);
       if constexpr (kTurn == 4) two_steps<2>(left, right, low..., high...);
       if constexpr (kPrefetch) ahead.fetch();
       turns.next();
-      left.advance(kUnit * kTurn);
+      left.advance(kTurn);
       right.advance(kTurn);
     };
     if (HWY_LIKELY(steps >= kTurn)) {
@@ -168,7 +171,7 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
     if (HWY_UNLIKELY(steps % kTurn != 0)) {
       if (steps % kTurn >= 2) {
         two_steps<0>(left, right, low..., high...);
-        left.advance(kUnit * 2);
+        left.advance(2);
         right.advance(2);
       }
       if (steps % 2 != 0) step<0>(left, right, low..., high...);
@@ -219,7 +222,10 @@ struct Tile<Math, Right, std::index_sequence<kRow...>, kNarrow> {
     // Too short a depth has no first step. Adding to -0 gives what that would.
     const auto zero = hn::Neg(hn::Zero(typename Math::Sums()));
     do {
-      if (kPrefetch && rows.begin == 0) ahead.start_at(next_panel(product));
+      if (kPrefetch && rows.begin == 0) {
+        ahead.start_at(next_panel(product),
+                       address_of(product.right.words.data) + panel_bytes<Math>(product));
+      }
       for (Index row = rows.begin; row < rows.end; row += kRows) {
         for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
           if constexpr (kPrefetch) prefetch_sums(product, row, lane);

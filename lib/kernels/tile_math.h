@@ -98,6 +98,11 @@ HWY_INLINE bool to_next_panel(Product& product) {
   return true;
 }
 
+template <class Math>
+HWY_INLINE Index panel_bytes(const Product& product) {
+  return Math::kRightRows * 2 * panel_width() * (product.depth / Math::kStepDepth);
+}
+
 // What to prefetch during a product's first panel.
 HWY_INLINE const float* next_panel(const Product& product) {
   const float* panel = product.right.words.data;

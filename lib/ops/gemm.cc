@@ -23,9 +23,9 @@ RightLayout layout_of(const GemmJob& job) {
   return job.right.strides[-1] == 1 ? RightLayout::along : RightLayout::scattered;
 }
 
-Index f32_stride_of(const GemmJob& job) {
-  const bool applies = layout_of(job) == RightLayout::across && job.right.dtype == DType::f32;
-  return applies ? 4 * std::abs(job.right.strides[-1]) : 0;
+Index f32_stride_of(const View& operand) {
+  const bool applies = column_major(operand) && operand.dtype == DType::f32;
+  return applies ? 4 * std::abs(operand.strides[-1]) : 0;
 }
 
 GemmShape shape_of(const KernelSet& kernels, const GemmJob& job) {
@@ -35,8 +35,9 @@ GemmShape shape_of(const KernelSet& kernels, const GemmJob& job) {
           .k = job.depth(),
           .right = layout_of(job),
           .in_bf16 = &arithmetic_for(kernels, job) == &kernels.bf16,
-          .f32_stride = f32_stride_of(job),
-          .left_by_columns = column_major(job.left)};
+          .f32_stride = job.packed == nullptr ? f32_stride_of(job.right) : 0,
+          .left_by_columns = column_major(job.left),
+          .left_f32_stride = f32_stride_of(job.left)};
 }
 
 void run_job(const BackendSetup& setup, const GemmJob& job) {

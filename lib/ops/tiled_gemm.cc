@@ -48,6 +48,7 @@ class TiledLoop {
         arithmetic_(arithmetic),
         scratch_(scratch),
         width_(task.kernels.panel_width),
+        left_by_columns_(plan.reads_left_columns && arithmetic.has_column_tiles),
         direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
         panels_({job_.packed, task.right, task.columns, job_.depth(), plan.depth_block,
@@ -74,7 +75,7 @@ class TiledLoop {
       const Range group = panels_.move_to(block, column);
       for (Index slice = 0; slice < slices_; ++slice) {
         const Matrix left = loads_slices ? left_block(rows_in(slice), depth)
-                                         : all_left.from(slice * plan_.slice_rows, 0);
+                                         : left_from(all_left, slice * plan_.slice_rows);
         multiply(left, slice, depth, intersection(group, {columns.begin, part_panel}));
         multiply(left, slice, depth, intersection(group, {part_panel, columns.end}));
         if (depth.end == job_.depth() && group.end == columns.end) write_out(slice);
@@ -118,7 +119,12 @@ class TiledLoop {
     return {scratch_.sums.data + first * summed_rows(job_, plan_) + row * width_, width_};
   }
 
+  Matrix left_from(const Matrix& left, Index row) const {
+    return left_by_columns_ ? left.from(0, row) : left.from(row, 0);
+  }
+
   Matrix left_block(Range rows, Range depth) const {
+    if (left_by_columns_) return as_matrix(pack_source(task_.left, rows, depth).rows);
     if (task_.kernels.takes_plain_rows(arithmetic_)) {
       return left_operand(task_.kernels, task_.left, rows, depth, scratch_.left,
                           plan_.left_aliasing);
@@ -146,7 +152,8 @@ class TiledLoop {
                        .carry = depth.begin > 0 ? kOnes.data() : nullptr,
                        .lead = plan_.panel_lead,
                        .panels = {.sums_gap = sums_gap()},
-                       .narrow = is_narrow(columns.size(), width_)};
+                       .narrow = is_narrow(columns.size(), width_),
+                       .left_by_columns = left_by_columns_};
     panels_.provide(columns, slice, product);
     if (plan_.prefetches_left && columns.begin == task_.columns.begin) {
       product.upcoming = left_after(slice, depth);
@@ -167,6 +174,7 @@ class TiledLoop {
   const Arithmetic& arithmetic_;
   const TiledScratch& scratch_;
   Index width_;
+  bool left_by_columns_;
   Range direct_;
   Index slices_;
   RightPanels panels_;

@@ -217,6 +217,22 @@ TEST_CASE("plan: only a wide Zen prefetches columns, and then nothing else") {
   }
 }
 
+TEST_CASE("plan: a product that waits for its output or its left operand is cut by rows") {
+  for (Machine machine : kMachines) {
+    machine.threads = 2;
+    const GemmPlan shallow = plan_gemm({1, 1024, 1024, 16, RightLayout::along}, machine);
+    const GemmPlan tall = plan_gemm({1, 32'768, 48, 768}, machine);
+    for (const GemmPlan& plan : {shallow, tall}) {
+      CHECK(plan.sweeps);
+      CHECK(plan.column_blocks == 1);
+      CHECK(plan.group_columns == plan.columns);
+    }
+    CHECK(tall.prefetches_left);
+    CHECK_FALSE(shallow.prefetches_left);
+    CHECK_FALSE(plan_gemm({1, 1024, 1024, 1024}, machine).sweeps);
+  }
+}
+
 TEST_CASE("plan: short blocks of depth are never too many to add up accurately") {
   const auto block = [](Index depth) {
     return plan_gemm({1, 24, 512, depth, RightLayout::across, false, 2048}, kMachines[0])

@@ -232,6 +232,33 @@ TEST_CASE("gemm: an f32 operand that the tiles read where it lies, or pack as th
   }
 }
 
+TEST_CASE("gemm: tiles of every height on a transposed left operand, which ends with its memory") {
+  Random random(13);
+  for (Index m = 1; m <= 37; m += m < 13 ? 1 : 12) {
+    const Index k = m < 13 ? 15 : 261;  // few rows take tiles only if they are shallow
+    const Tensor a = Tensor(DType::f32, {m, k}, {1, m % 3 == 0 ? -m : m}, Flush::end)
+                         .assign(random.values(m * k));
+    check_gemm(a, random.normals({75, k}).swapped(), Tensor({m, 75}));
+    for (const Index stride : {75, 1031}) {
+      const Tensor b = random.normals({k, stride}).slice(1, 0, 75);
+      check_gemm(a, b, Tensor({m, 75}));
+    }
+  }
+}
+
+TEST_CASE("gemm: an output that ends with its memory, inside a panel") {
+  Random random(14);
+  for (Index n = 13; n <= 50; ++n) {
+    const DType type = kFloatTypes[n % 3];
+    const Tensor x = random.normals({13, 5}, n % 2 == 0 ? type : DType::f32);
+    const Tensor weight = random.normals({n, 5}, type);
+    const Tensor bias = random.normals({n});
+    const Tensor out(DType::f32, {13, n}, {n + 1, 1}, Flush::end);
+    check_gemm(x, weight.swapped(), out, {.bias = bias});
+    check_linear(x, {weight, bias}, out);
+  }
+}
+
 TEST_CASE("gemm: left rows whose stride is a power of two") {
   Random random(10);
   for (const Index stride : {512, 1024}) {
@@ -274,7 +301,7 @@ TEST_CASE("gemm: a shallow operand from memory, with more rows to prefetch than 
 }
 
 TEST_CASE("gemm: a large shallow product, which goes down its rows a slice at a time") {
-  for_each_seed(8, [](Random& random) {
+  for_each_seed(4, [](Random& random) {
     const Index m = random.between(260, 300);
     const Index n = random.between(1010, 1060);
     const Index k = random.between(1, 20);

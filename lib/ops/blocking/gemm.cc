@@ -80,7 +80,7 @@ std::optional<Index> most_mixed_rows_on_zen(const GemmShape& shape, const Machin
   if (shape.n % machine.panel_width != 0 && shape.n < 200) return std::nullopt;
   if (shape.in_bf16) return is_large(shape) ? 12 : 7;
   if (shape.f32_stride == 0) return kMostThinRows;  // tiles would have to pack it first
-  if (is_past_l2(shape)) return 8;
+  if (is_past_l2(shape)) return rows_share_sets(shape) ? 8 : 6;
   return rows_share_sets(shape) ? std::nullopt : std::optional(kThinRowsOnePass);
 }
 
@@ -178,10 +178,11 @@ bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, int worker
     return false;
   }
   if (!plan.from_memory && (!is_past_l2(shape) || shape.k < 4 * shape.n)) return false;
-  if (plan.prefetches_columns && shape.n >= workers * kMostColumns) return false;
+  const bool short_pieces = shape.n < workers * kMostColumns / 2;
+  if (plan.prefetches_columns && !short_pieces) return false;
   const Index blocks = ceil_div(shape.k, plan.depth_block);
   const Index idle = round_up(blocks, workers) - blocks;
-  if (shape.n < workers * kMostColumns / 2) return 3 * idle <= blocks;
+  if (short_pieces) return 3 * idle <= blocks;
   return idle == 0 || blocks >= 8 * Index{workers};
 }
 
@@ -214,6 +215,15 @@ bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine
 Aliasing left_aliasing_for(const GemmShape& shape, const Machine& machine) {
   if (!machine.wide_zen || machine.caches.l1 < 4096 * machine.tile_rows) return Aliasing::avoid;
   return shape.m > kMostThinRows && shape.n <= 256 ? Aliasing::accept : Aliasing::accept_two_sets;
+}
+
+// Each step then reads a line of its own, so only Zen 5 has the L1 cache for more than short ones.
+// A large operand from memory is better transposed, unless few columns would have to repay that.
+bool should_read_left_columns(const GemmShape& shape, const Machine& machine) {
+  const Index stride = shape.left_f32_stride;
+  if (stride == 0) return false;
+  if (!machine.wide_zen) return stride <= 4 * kCacheLine;
+  return stride % 4096 != 0 && (shape.n <= 64 || product_of(shape.m, shape.k) <= 1 << 21);
 }
 
 // Each group of columns reads a sliced left block anew, from beyond L2. Zen 5 does best if there
@@ -265,8 +275,10 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   plan.lead = lead_for(shape, plan, machine);
   plan.prefetches = should_prefetch(shape, plan, machine);
   // Zen 5 reads one stream fastest.
-  if (machine.wide_zen && shape.right == RightLayout::packed) plan.panel_lead = 16384;
+  if (machine.wide_zen && shape.right == RightLayout::packed)
+    plan.panel_lead = is_very_large(shape) ? 16384 : 8192;
   plan.left_aliasing = left_aliasing_for(shape, machine);
+  plan.reads_left_columns = should_read_left_columns(shape, machine);
 
   // A task's left block stays in L2 while the right operand streams past. Packing the right operand
   // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a

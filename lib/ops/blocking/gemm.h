@@ -19,6 +19,7 @@ struct GemmShape {
   bool in_bf16 = false;  // the tiles would multiply in bf16, which thin products cannot
   Index f32_stride = 0;  // in bytes, of a right operand that is f32 and `across`; otherwise 0
   bool left_by_columns = false;
+  Index left_f32_stride = 0;  // the same as f32_stride, for a left operand that is by columns
 };
 
 // When tiles get an unpacked right operand into panels.
@@ -43,7 +44,8 @@ struct GemmPlan {
   Index mix_group = 0;  // the right rows that a thin product mixes between two updates of its sums
   Packing packing = Packing::beforehand;
   Aliasing left_aliasing = Aliasing::avoid;
-  Index rows = 0;  // of one task
+  bool reads_left_columns = false;  // where they lie, if the tiles can
+  Index rows = 0;                   // of one task
   Index columns = 0;
   Index slice_rows = 0;       // of those rows, as many as stay in L2
   Index group_columns = 0;    // of those columns, as many as are packed together, or slices share
