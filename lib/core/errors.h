@@ -17,8 +17,9 @@ inline std::string text_of(const Dims& dims) { return to_string(dims); }
 inline std::string text_of(DType type) { return std::string(name_of(type)); }
 std::string text_of(float number);
 
+// Cold, so that its many copies are compiled for size.
 template <class... Parts>
-std::string concat(const Parts&... parts) {
+[[gnu::cold]] std::string concat(const Parts&... parts) {
   std::string text;
   ((text += text_of(parts)), ...);
   return text;

@@ -80,9 +80,12 @@ struct Tiles<Math, kPrefetch, Right, kNarrow, LeftOf, std::index_sequence<kHeigh
   }
 };
 
+template <class Math>
+constexpr bool kWidensWeights = Math::kRightRows == 1;
+
 // Narrow tiles would not pay for widened weights.
 template <class Math>
-constexpr bool kHasNarrowTiles = kHasNarrowPanels && Math::kRightRows == 2;
+constexpr bool kHasNarrowTiles = kHasNarrowPanels && !kWidensWeights<Math>;
 
 // On the oldest targets, and those not yet timed, they are not worth their size.
 template <class Math>
@@ -107,23 +110,34 @@ HWY_INLINE void multiply_in_full(const Product& shared) {
   Tiles<Math, true, PanelCursor<Math>, false, LeftOf>::run(product);
 }
 
+// Attention's products mostly need none of that, and its tiles are a little faster without it.
+HWY_INLINE bool is_plain(const Product& product) {
+  return product.panels.count == 1 && product.next_right == nullptr &&
+         product.out.data == nullptr && product.sums.stride == panel_width() &&
+         product.right.words.stride == panel_width();
+}
+
+template <class Math>
+HWY_INLINE void multiply_plain(const Product& shared) {
+  if constexpr (kHasNarrowTiles<Math>) {
+    if (shared.narrow) return Tiles<Math, false, PanelCursor<Math>, true>::run(shared);
+  }
+  Tiles<Math, false>::run(shared);
+}
+
 template <class Math>
 void multiply(const Product& shared) {
   if (shared.rows == 0) return;
   if constexpr (kHasColumnTiles<Math>) {
     if (shared.left_by_columns) return multiply_in_full<Math, DownColumns>(shared);
   }
-  // Integers serve attention alone, whose products are all plain.
-  if constexpr (!Math::kLeftScales) {
-    const bool plain = shared.panels.count == 1 && shared.next_right == nullptr &&
-                       shared.out.data == nullptr && shared.sums.stride == panel_width() &&
-                       shared.right.words.stride == panel_width();
-    if (!plain) return multiply_in_full<Math, AlongRows>(shared);
+  if constexpr (Math::kLeftScales) {  // integers serve attention alone
+    multiply_plain<Math>(shared);
+  } else if constexpr (kWidensWeights<Math>) {  // and these never do
+    multiply_in_full<Math, AlongRows>(shared);
+  } else {
+    is_plain(shared) ? multiply_plain<Math>(shared) : multiply_in_full<Math, AlongRows>(shared);
   }
-  if constexpr (kHasNarrowTiles<Math>) {
-    if (shared.narrow) return Tiles<Math, false, PanelCursor<Math>, true>::run(shared);
-  }
-  Tiles<Math, false>::run(shared);
 }
 
 }  // namespace
