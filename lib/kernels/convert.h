@@ -16,7 +16,15 @@ struct Widen {
         put(load_f32(kFloats, from + i), out[row] + i);
     }
   }
+  static HWY_INLINE void one_vector(const Rows source, const Matrix out) {
+    for (Index row = 0; row < source.count; ++row) {
+      put(load_some_f32(kFloats, as<T>(source[row]), source.length), out[row]);
+    }
+  }
   static void run(const Rows source, const Matrix out) {
+    if (source.step == 1 && source.length > 0 && source.length <= lanes() &&
+        source.table == nullptr)
+      return one_vector(source, out);
     if (source.step == 1 && source.length == panel_width() && source.table == nullptr)
       return panel(source, out);
     const Index whole = source.step == 1 ? round_down(source.length, lanes()) : 0;

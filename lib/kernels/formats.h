@@ -48,16 +48,17 @@ inline float pack_f32_left(const Rows& source, Depth depth, float factor, const 
 
 inline float pack_f32_right(const Rows& source, Depth depth, float factor, const Operand& packed,
                             float* /*work*/) {
+  // Narrow tiles never read the second half.
+  const bool narrow =
+      kHasNarrowPanels && is_narrow(extent_of(source, depth).vectors, panel_width());
   if (depth == Depth::along_rows) {
-    // Narrow tiles never read the second half.
-    const bool narrow = kHasNarrowPanels && is_narrow(source.count, panel_width());
     for_type<Transpose>(source.type, source, panel_width() / (narrow ? 2 : 1), factor,
                         packed.words);
     return 0;
   }
-  to_panel(source, depth, packed.words);
+  narrow ? widen(source, packed.words) : to_panel(source, depth, packed.words);
   if (factor == 1) return 0;
-  add_scaled(factor, packed.words, 0, packed.words.rows(source.count, panel_width()));
+  add_scaled(factor, packed.words, 0, packed.words.rows(source.count, source.length));
   return 0;
 }
 

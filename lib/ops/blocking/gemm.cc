@@ -1,32 +1,19 @@
+// How a product reads its operands, and so the order of its sums. The threads have no say in this.
 #include "ops/blocking/gemm.h"
 
 #include <algorithm>
-#include <limits>
-#include <numeric>
 #include <optional>
 
 namespace attnkit {
 namespace {
 
-// A task's columns. With few rows there are more, for longer streams from memory.
-constexpr Index kMostColumns = 1024;
-constexpr Index kThinSums = 16384;
-constexpr Index kMostUnpackedRows = 1152;
 constexpr Index kThinMixDepth = 512;
 constexpr Index kStreamedMixGroup = 8;
-// Fetching or packing one operand of a task costs as much as this many more vectors of the other.
-constexpr Index kOperandCost = 8;
 
 // Whether so many, in the lanes of tiles, would leave a quarter of those idle.
 bool wastes_lanes(Index count, const Machine& machine) {
   return 4 * count <= 3 * round_up(count, std::min<Index>(machine.panel_width, 16));
 }
-
-// The size of one right operand. These may choose the order of a sum, and the batch may not.
-bool is_past_l1(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 15; }
-bool is_past_l2(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 18; }
-bool is_large(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 20; }
-bool is_very_large(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 22; }
 
 bool comes_from_memory(const GemmShape& shape) {
   return is_large(shape) || product_of(shape.batch, shape.n, shape.k) > 1 << 21;
@@ -51,8 +38,10 @@ bool zen_tiles_read_in_place(const GemmShape& shape, const Machine& machine) {
 
 // Whether tiles would have too little arithmetic to hide the wait for the left operand.
 bool waits_for_left(const GemmShape& shape) {
-  return !shape.left_by_columns && shape.m >= 1024 && shape.n <= 128 &&
-         product_of(shape.batch, shape.m, shape.k) > 1 << 22;
+  const Index k = shape.k;
+  if (shape.left_by_columns || shape.m < 1024 || shape.n > (k <= 128 ? 256 : 128)) return false;
+  // The output crowds it out of the caches too, but very shallow slices do not repay their set-up.
+  return product_of(shape.batch, shape.m, k < 64 ? k : k + shape.n) > 1 << 22;
 }
 
 // The same for the output, if they wrote it one panel's width at a time.
@@ -141,7 +130,7 @@ bool prefetches_columns(const GemmShape& shape, const GemmPlan& plan, const Mach
   // from the last level of cache.
   const bool may_be_cached =
       product_of(shape.n, shape.k) <= (rows_share_sets(shape) ? 1 << 22 : 1 << 23);
-  return f32 && shape.n >= kMostColumns && is_large(shape) && may_be_cached;
+  return f32 && shape.n >= 1024 && is_large(shape) && may_be_cached;
 }
 
 // The hardware follows a group of 32 f32 rows by itself, unless they share sets.
@@ -167,25 +156,6 @@ Index streams_for(const GemmShape& shape, const Machine& machine) {
   return is_large(shape) || crowded ? kStreams : 0;
 }
 
-bool mixes_from_memory(const GemmShape& shape, const GemmPlan& plan) {
-  return plan.thin && plan.from_memory && shape.right == RightLayout::across;
-}
-
-// Threads that share the depth rather than the columns read whole rows, as longer streams. Short
-// pieces of rows can take twice as long, so those are worth a less even share.
-bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, int workers) {
-  if (!plan.thin || shape.right != RightLayout::across || shape.batch > 1 || workers == 1) {
-    return false;
-  }
-  if (!plan.from_memory && (!is_past_l2(shape) || shape.k < 4 * shape.n)) return false;
-  const bool short_pieces = shape.n < workers * kMostColumns / 2;
-  if (plan.prefetches_columns && !short_pieces) return false;
-  const Index blocks = ceil_div(shape.k, plan.depth_block);
-  const Index idle = round_up(blocks, workers) - blocks;
-  if (short_pieces) return 3 * idle <= blocks;
-  return idle == 0 || blocks >= 8 * Index{workers};
-}
-
 Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (plan.streams == 0 || !plan.from_memory) return 0;
   if (shape.right == RightLayout::along) {
@@ -198,6 +168,12 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
   const bool past_caches =
       product_of(4, shape.n, shape.k) > static_cast<double>(machine.caches.last_level);
   return shape.m >= 8 && past_caches ? kStreams : 0;
+}
+
+// Zen 5 reads one stream fastest.
+Index panel_lead_for(const GemmShape& shape, const Machine& machine) {
+  if (!machine.wide_zen || shape.right != RightLayout::packed) return 0;
+  return is_very_large(shape) ? 16384 : 8192;
 }
 
 bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
@@ -226,21 +202,6 @@ bool should_read_left_columns(const GemmShape& shape, const Machine& machine) {
   return stride % 4096 != 0 && (shape.n <= 64 || product_of(shape.m, shape.k) <= 1 << 21);
 }
 
-// Each group of columns reads a sliced left block anew, from beyond L2. Zen 5 does best if there
-// are fewer groups, and the slices leave room for one.
-void group_and_slice(GemmPlan& plan, Index l2_rows, const Machine& machine) {
-  const bool broad = machine.wide_zen && plan.from_memory && plan.rows > l2_rows;
-  plan.group_columns = round_up(broad ? 256 : plan.from_memory ? 128 : 64, machine.panel_width);
-  const Index slices = ceil_div(plan.rows, broad ? l2_rows / 2 : l2_rows);
-  plan.slice_rows = slices == 1 ? plan.rows : even_size(plan.rows, slices, machine.tile_rows);
-}
-
-// More rows of output would be more streams than the hardware follows. AMX takes rows by the 32.
-void slice_sweep(GemmPlan& plan, const GemmShape& shape) {
-  plan.group_columns = plan.columns;
-  plan.slice_rows = std::min<Index>(plan.rows, shape.in_bf16 ? 96 : plan.prefetches_left ? 48 : 24);
-}
-
 }  // namespace
 
 bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
@@ -256,12 +217,6 @@ bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
-  // Fewer columns than a vector has lanes take as long as that many.
-  const Index lanes = std::max(shape.n, std::min(shape.m, machine.panel_width / 2));
-  const double work =
-      product_of(shape.batch, lanes) *
-      (product_of(2 * shape.m, shape.k) + kWorkPerLoad * product_of(1, shape.k + shape.m));
-  const int workers = workers_for(work, machine.threads);
   GemmPlan plan{.from_memory = comes_from_memory(shape),
                 .sweeps = should_sweep(shape),
                 .packing = packing_for(shape, machine)};
@@ -274,64 +229,10 @@ GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   plan.mix_group = mix_group_for(shape, plan);
   plan.lead = lead_for(shape, plan, machine);
   plan.prefetches = should_prefetch(shape, plan, machine);
-  // Zen 5 reads one stream fastest.
-  if (machine.wide_zen && shape.right == RightLayout::packed)
-    plan.panel_lead = is_very_large(shape) ? 16384 : 8192;
+  plan.panel_lead = panel_lead_for(shape, machine);
   plan.left_aliasing = left_aliasing_for(shape, machine);
   plan.reads_left_columns = should_read_left_columns(shape, machine);
-
-  // A task's left block stays in L2 while the right operand streams past. Packing the right operand
-  // is paid once for each block of rows, so those are taller when it is not packed yet, and it is a
-  // slice of them that stays.
-  const Index l2_rows = std::clamp<Index>(machine.caches.l2 / (4 * kDepthBlock * 4) + 16, 96, 512);
-  const Index most_rows = shape.right == RightLayout::packed ? l2_rows : kMostUnpackedRows;
-  // A wider task reads longer streams, so those sums get half of L2.
-  const Index sums =
-      std::max(kThinSums, mixes_from_memory(shape, plan) ? machine.caches.l2 / 8 : 0);
-  // A sweep's right block takes a quarter of L2.
-  const Index swept =
-      std::max<Index>(machine.caches.l2 / 16 / std::clamp<Index>(shape.k, 16, kDepthBlock), 128);
-  const Index most_columns =
-      plan.sweeps ? swept : std::max(sums / shape.m, plan.thin ? 0 : kMostColumns);
-  const Index least_row_blocks = ceil_div(shape.m, most_rows);
-  const Index least_column_blocks = ceil_div(shape.n, most_columns);
-
-  plan.shares_depth = should_share_depth(shape, plan, workers);
-  const Index round = plan.shares_depth ? 1 : workers;
-  // Thin products need only whole vectors and cache lines.
-  const Index unit = plan.thin ? std::max<Index>(machine.panel_width / 2, 16) : machine.panel_width;
-
-  // Cores that share an output row pull lines from each other, which a shallow product feels.
-  const Index row_cost = kOperandCost * kDepthBlock / std::clamp<Index>(shape.k, 16, kDepthBlock);
-
-  // For each way to cut the rows, cut the columns to fill a whole number of rounds; keep the best.
-  GemmPlan best;
-  double best_time = std::numeric_limits<double>::infinity();
-  const Index ways = plan.thin ? 1 : std::min<Index>(workers, ceil_div(shape.m, machine.tile_rows));
-  for (Index way = 0; way < ways; ++way) {
-    plan.rows = ceil_div(shape.m, least_row_blocks + way);
-    plan.row_blocks = ceil_div(shape.m, plan.rows);
-    const Index strips = shape.batch * plan.row_blocks;
-    const Index within_rounds = round_up(strips * least_column_blocks, round) / strips;
-    const Index exact_rounds = round_up(least_column_blocks, round / std::gcd(strips, round));
-    for (const Index column_blocks : {within_rounds, exact_rounds}) {
-      plan.columns = even_size(shape.n, column_blocks, unit);
-      plan.column_blocks = ceil_div(shape.n, plan.columns);
-      plan.schedule = {strips * plan.column_blocks, workers};
-      const double time = product_of(ceil_div(plan.schedule.tasks, workers),
-                                     plan.rows + kOperandCost, plan.columns + row_cost);
-      if (time < best_time) {
-        best = plan;
-        best_time = time;
-      }
-    }
-  }
-  if (best.sweeps) {
-    slice_sweep(best, shape);
-  } else {
-    group_and_slice(best, l2_rows, machine);
-  }
-  return best;
+  return cut_into_tasks(plan, shape, machine);
 }
 
 }  // namespace attnkit

@@ -22,6 +22,12 @@ struct GemmShape {
   Index left_f32_stride = 0;  // the same as f32_stride, for a left operand that is by columns
 };
 
+// The size of one right operand. These may choose the order of a sum, and the batch may not.
+inline bool is_past_l1(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 15; }
+inline bool is_past_l2(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 18; }
+inline bool is_large(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 20; }
+inline bool is_very_large(const GemmShape& shape) { return product_of(shape.n, shape.k) > 1 << 22; }
+
 // When tiles get an unpacked right operand into panels.
 enum class Packing : std::uint8_t { beforehand, in_first_tile, never };
 // With fewer, the first tile would make its copy for less than one whole tile.
@@ -69,5 +75,7 @@ constexpr Index transposed_columns(Index depth, Index panel_width) {
 bool has_too_few_columns(const GemmShape& shape, const Machine& machine);
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
+// Its second half, which completes a plan that says only how the operands are read.
+GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& machine);
 
 }  // namespace attnkit
