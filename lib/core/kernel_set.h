@@ -67,6 +67,17 @@ struct PanelRun {
 // Whether a panel with so many lanes in use may be multiplied as a narrow one.
 constexpr bool is_narrow(Index used, Index panel_width) { return 2 * used <= panel_width; }
 
+// If it has rows, a product leaves its sums alone and writes
+// rows[row][lane] = alpha * new sum + beta * rows[row][lane] + offsets[lane].
+struct Output {
+  Matrix rows{};
+  Index columns = 0;  // whole panels, or part of one if KernelSet::writes_part_panels
+  float alpha = 1;
+  float beta = 0;  // 0: the rows are not read
+  const float* offsets = nullptr;
+  Index lead = 0;  // a tile prefetches its rows this many bytes ahead of itself
+};
+
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
 struct Product {
   Operand left;   // readable, though not used, up to a multiple of 32 rows
@@ -80,11 +91,7 @@ struct Product {
   Index lead = 0;  // if given, a lone tile prefetches in order, this many bytes ahead of itself
   Upcoming upcoming{};
   Extremes extremes{};  // extended to take in the new sums
-  // The new sums may go to `out` instead, plus an offset for each lane if given.
-  Matrix out{};
-  const float* offsets = nullptr;
-  Index out_columns = 0;  // whole panels, or part of one if KernelSet::writes_part_panels
-  Index out_lead = 0;     // a tile prefetches its rows of `out` this many bytes ahead of itself
+  Output out{};
   PanelRun panels{};
   // If given, the panels are yet to be filled from these rows, and the first tile does that while
   // it multiplies. Only for f32, whole panels, and more rows than one tile has.

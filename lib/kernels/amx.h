@@ -5,7 +5,7 @@
 
 #include "kernels/prefetcher.h"
 #include "kernels/tile_config.h"
-#include "kernels/tile_math.h"
+#include "kernels/tile_results.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -55,8 +55,8 @@ struct Amx {
   static HWY_INLINE void finish_block(const Product& product, Range rows, const float* block) {
     for (Index row = rows.begin; row < rows.end; ++row, block += kBlock) {
       for (Index lane = 0; lane < kBlock; lane += lanes()) {
-        const V sum = new_sum<PairMath<bfloat16_t, float>>(product, row, lane, load(block + lane));
-        put_sum(product, row, lane, sum);
+        const V dots = scaled<PairMath<bfloat16_t, float>>(product, row, lane, load(block + lane));
+        const V sum = finish_vector(product, row, lane, dots);
         if (product.extremes) extend(product.extremes, lane, sum);
       }
     }

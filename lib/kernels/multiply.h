@@ -113,7 +113,7 @@ HWY_INLINE void multiply_in_full(const Product& shared) {
 // Attention's products mostly need none of that, and its tiles are a little faster without it.
 HWY_INLINE bool is_plain(const Product& product) {
   return product.panels.count == 1 && product.next_right == nullptr &&
-         product.out.data == nullptr && product.sums.stride == panel_width() &&
+         product.out.rows.data == nullptr && product.sums.stride == panel_width() &&
          product.right.words.stride == panel_width();
 }
 

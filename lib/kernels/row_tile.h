@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/outer_product.h"
-#include "kernels/tile_math.h"
+#include "kernels/tile_results.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -43,7 +43,7 @@ struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
 
   static HWY_INLINE void finish(Product product, Index row, Index panel, Index lane, V sum) {
     skip_panels(product, panel);
-    put_sum(product, row, lane, new_sum<Math>(product, row, lane, sum));
+    finish_vector(product, row, lane, sum);
   }
 
   static HWY_INLINE void sum(const Product& product, Index apart, Index lane, Each<kSum>... sum) {

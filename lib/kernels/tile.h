@@ -5,6 +5,7 @@
 #include "kernels/left_cursor.h"
 #include "kernels/outer_product.h"
 #include "kernels/right_cursor.h"
+#include "kernels/tile_results.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -46,6 +47,7 @@ struct Tile<Math, LeftOf, Right, std::index_sequence<kRow...>, kNarrow> {
 
   using Left = LeftOf<kRows, kUnit>;
   using Ahead = Right::Ahead;
+  using Results = TileResults<std::index_sequence<kRow...>, kNarrow>;
   template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(Left& left, Right& right, Sum<kRow>&... low, Sum<kRow>&... high) {
     V right_low;
@@ -76,12 +78,6 @@ struct Tile<Math, LeftOf, Right, std::index_sequence<kRow...>, kNarrow> {
     step<kStep + 1>(left, right, low..., high...);
   }
 
-  // The last pair may have only one row. That one then takes its partner's place too.
-  template <std::size_t kOfRow>
-  static HWY_INLINE Index place(bool odd) {
-    return kOfRow + 1 == kRows && odd ? kOfRow - 1 : kOfRow;
-  }
-
   template <std::size_t kOfRow>
   static HWY_INLINE Sum<0> sums_of_row(bool odd, Sum<kRow>... sums) {
     if constexpr (kUnit == 1) {
@@ -89,64 +85,10 @@ struct Tile<Math, LeftOf, Right, std::index_sequence<kRow...>, kNarrow> {
     } else {
       const V even_lanes = nth<kOfRow / 2 * 2>(sums...);
       const V odd_lanes = nth<kOfRow / 2 * 2 + 1>(sums...);
-      return place<kOfRow>(odd) % 2 == 0 ? hn::InterleaveEven(kFloats, even_lanes, odd_lanes)
-                                         : hn::InterleaveOdd(kFloats, even_lanes, odd_lanes);
+      return Results::place(kOfRow, odd) % 2 == 0
+                 ? hn::InterleaveEven(kFloats, even_lanes, odd_lanes)
+                 : hn::InterleaveOdd(kFloats, even_lanes, odd_lanes);
     }
-  }
-
-  // Calls visit(address, low, high) for each row. If the stride is not a constant, the compiler
-  // would work out all the addresses first, and have no registers to keep them in.
-  template <bool kAnyStride, class Visit>
-  static HWY_INLINE void for_rows(const Matrix rows, bool odd, const Visit& visit,
-                                  Each<kRow>&... low, Each<kRow>&... high) {
-    float* at = rows.data;
-    const auto move_on = [&](Index count) HWY_ATTR {
-      at += count * rows.stride;
-      if constexpr (kAnyStride) at = opaque(at);
-    };
-    ((visit(at, low, high), move_on(kRow + 1 < kRows ? place<kRow + 1>(odd) - kRow : 0)), ...);
-  }
-
-  template <bool kAnyStride>
-  static HWY_INLINE void finish(const Product& product, Index row, Index lane, bool odd,
-                                Each<kRow>... low, Each<kRow>... high) {
-    const auto each_row = [&](const Matrix rows, const auto& visit) HWY_ATTR
-        __attribute__((always_inline)) {
-          for_rows<kAnyStride>(rows.from(row, lane), odd, visit, low..., high...);
-        };
-    const Index upper = kNarrow ? 0 : lanes();
-    if (product.carry != nullptr) {
-      const V low_carry = load(product.carry + lane);
-      const V high_carry = load(product.carry + lane + upper);
-      each_row(product.sums, [&](const float* at, V& first, V& second) HWY_ATTR {
-        first = hn::MulAdd(load(at), low_carry, first);
-        second = kNarrow ? first : hn::MulAdd(load(at + upper), high_carry, second);
-      });
-    }
-    const bool to_out = product.out.data != nullptr;
-    if (to_out && product.offsets != nullptr) {
-      const V low_offsets = load(product.offsets + lane);
-      const V high_offsets = load(product.offsets + lane + upper);
-      ((low = hn::Add(low, low_offsets), high = hn::Add(high, high_offsets)), ...);
-    }
-    if (to_out && is_part_panel(product)) {
-      const auto low_used = used_lanes(product, 0);
-      const auto high_used = used_lanes(product, lanes());
-      const Index gap = product.out_columns > lanes() ? lanes() : 0;  // stays inside the output
-      return each_row(product.out, [&](float* at, V first, V second) HWY_ATTR {
-        hn::BlendedStore(first, low_used, kFloats, at);
-        if (!kNarrow) hn::BlendedStore(second, high_used, kFloats, at + gap);
-      });
-    }
-    const Matrix target = {to_out ? product.out.data : product.sums.data,
-                           to_out ? product.out.stride : product.sums.stride};
-    each_row(target, [](float* at, V first, V second) HWY_ATTR {
-      put(first, at);
-      put(second, at + lanes());
-    });
-    if (!product.extremes) return;
-    extend(product.extremes, lane, low...);
-    extend(product.extremes, lane + lanes(), high...);
   }
 
   template <bool kPrefetch>
@@ -179,32 +121,12 @@ struct Tile<Math, LeftOf, Right, std::index_sequence<kRow...>, kNarrow> {
 
     const bool odd = kUnit == 2 && row + kRows > product.rows;
     const Index upper = kNarrow ? lane : lane + lanes();
-    finish<kPrefetch>(
+    Results::template finish<kPrefetch>(
         product, row, lane, odd,
-        scaled<Math>(product, row + place<kRow>(odd), lane, sums_of_row<kRow>(odd, low...))...,
-        scaled<Math>(product, row + place<kRow>(odd), upper,
+        scaled<Math>(product, row + Results::place(kRow, odd), lane,
+                     sums_of_row<kRow>(odd, low...))...,
+        scaled<Math>(product, row + Results::place(kRow, odd), upper,
                      sums_of_row<kRow>(odd, (kNarrow ? low : high)...))...);
-  }
-
-  // The caller's rows may not start on a cache line, so this goes back from their last element.
-  template <void (*kFetch)(std::uintptr_t)>
-  static HWY_INLINE void prefetch_rows(const Matrix rows, Index lead) {
-    const Index bytes = (kNarrow ? 4 : 8) * lanes();
-    std::uintptr_t last = address_of(rows.data) + lead + bytes - 1;
-    const auto fetch_row = [&]() HWY_ATTR {
-      for (Index back = 0; back < bytes; back += kCacheLine) kFetch(last - back);
-      last = opaque(last + 4 * rows.stride);
-    };
-    ((void(kRow), fetch_row()), ...);
-  }
-
-  static HWY_INLINE void prefetch_sums(const Product& product, Index row, Index lane) {
-    if (product.carry != nullptr || product.out.data == nullptr) {
-      prefetch_rows<prefetch>(product.sums.from(row, lane), 0);
-    }
-    if (product.out.data != nullptr) {
-      prefetch_rows<prefetch_to_l2>(product.out.from(row, lane), product.out_lead);
-    }
   }
 
   // `rows` is a whole number of tiles. Given all the product's rows, it takes all its panels too;
@@ -228,7 +150,7 @@ struct Tile<Math, LeftOf, Right, std::index_sequence<kRow...>, kNarrow> {
       }
       for (Index row = rows.begin; row < rows.end; row += kRows) {
         for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
-          if constexpr (kPrefetch) prefetch_sums(product, row, lane);
+          if constexpr (kPrefetch) Results::prefetch_for(product, row, lane);
           sum<kPrefetch>(product, row, lane, ahead, turns, (void(kRow), zero)...,
                          (void(kRow), zero)...);
         }

@@ -1,4 +1,4 @@
-// What the words of a tile's operands mean, and how its sums are finished.
+// What the words of a tile's operands mean, and how a product moves from panel to panel.
 #pragma once
 
 #include "kernels/bf16_formats.h"
@@ -87,8 +87,8 @@ HWY_INLINE void skip_panels(Product& product, Index count) {
   product.panels.count -= count;
   product.right.words.data += count * product.panels.right_gap;
   product.sums.data += count * product.panels.sums_gap;
-  if (product.out.data != nullptr) product.out.data += count * panel_width();
-  if (product.offsets != nullptr) product.offsets += count * panel_width();
+  if (product.out.rows.data != nullptr) product.out.rows.data += count * panel_width();
+  if (product.out.offsets != nullptr) product.out.offsets += count * panel_width();
   if (product.unpacked.data != nullptr) product.unpacked.data += count * panel_width();
 }
 
@@ -122,41 +122,6 @@ HWY_INLINE V scaled(const Product& product, Index row, Index lane,
   }
   if constexpr (Math::kLeftScales) value = hn::Mul(value, splat(product.left.scales[row]));
   return value;
-}
-
-// The same, plus what is carried of the old sums.
-template <class Math>
-HWY_INLINE V new_sum(const Product& product, Index row, Index lane,
-                     hn::Vec<typename Math::Sums> sum) {
-  const V value = scaled<Math>(product, row, lane, sum);
-  if (product.carry == nullptr) return value;
-  return hn::MulAdd(load(product.sums[row] + lane), load(product.carry + lane), value);
-}
-
-HWY_INLINE bool is_part_panel(const Product& product) {
-  return kHasQuickMasks && product.out_columns < panel_width();
-}
-
-// Those of the vector at `lane` that the output has columns for.
-HWY_INLINE hn::Mask<Floats> used_lanes(const Product& product, Index lane) {
-  return hn::FirstN(kFloats, std::clamp<Index>(product.out_columns - lane, 0, lanes()));
-}
-
-HWY_INLINE void put_sum(const Product& product, Index row, Index lane, V value) {
-  if (product.out.data == nullptr) return put(value, product.sums[row] + lane);
-  if (product.offsets != nullptr) value = hn::Add(value, load(product.offsets + lane));
-  if (!is_part_panel(product)) return put(value, product.out[row] + lane);
-  if (lane >= product.out_columns) return;
-  hn::BlendedStore(value, used_lanes(product, lane), kFloats, product.out[row] + lane);
-}
-
-template <class... Vectors>
-HWY_INLINE void extend(const Extremes& extremes, Index lane, Vectors... values) {
-  V least = load(extremes.least + lane);
-  V greatest = load(extremes.greatest + lane);
-  ((least = hn::Min(least, values), greatest = hn::Max(greatest, values)), ...);
-  put(least, extremes.least + lane);
-  put(greatest, extremes.greatest + lane);
 }
 
 }  // namespace attnkit::ATTNKIT_NAMESPACE

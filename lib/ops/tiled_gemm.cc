@@ -8,9 +8,9 @@
 namespace attnkit {
 namespace {
 
-// A sweep of one block finishes each slice before the next.
+// A scan of one block finishes each slice before the next.
 bool slices_share_sums(const GemmJob& job, const GemmPlan& plan) {
-  return plan.sweeps && job.depth() <= plan.depth_block;
+  return plan.scans && job.depth() <= plan.depth_block;
 }
 
 Index summed_rows(const GemmJob& job, const GemmPlan& plan) {
@@ -99,7 +99,7 @@ class TiledLoop {
   // Those whose sums the last block's tiles write to the output themselves.
   Range direct_columns() const {
     const bool can = task_.out.dtype == DType::f32 && task_.out.strides[1] == 1 &&
-                     job_.alpha == 1 && job_.beta == 0 && !(job_.bias && job_.bias_by_row);
+                     job_.depth() > 0 && !(job_.bias && job_.bias_by_row);
     const Range columns = task_.columns;
     const Index unit = task_.kernels.writes_part_panels ? 1 : width_;
     return {columns.begin, columns.begin + (can ? round_down(columns.size(), unit) : 0)};
@@ -141,6 +141,17 @@ class TiledLoop {
     return rows_of(task_.left, rows_in(next), depth).upcoming(scratch_.upcoming_left);
   }
 
+  Output output_at(Range rows, Range columns) const {
+    const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
+    return {
+        .rows = out.from(rows.begin, columns.begin),
+        .columns = columns.size(),
+        .alpha = job_.alpha,
+        .beta = job_.beta,
+        .offsets = task_.bias != nullptr ? task_.bias + (columns.begin - direct_.begin) : nullptr,
+        .lead = plan_.scans ? 4 * width_ : 0};
+  }
+
   void multiply(const Matrix& left, Index slice, Range depth, Range columns) const {
     if (columns.empty()) return;
     const Range rows = rows_in(slice);
@@ -158,13 +169,8 @@ class TiledLoop {
     if (plan_.prefetches_left && columns.begin == task_.columns.begin) {
       product.upcoming = left_after(slice, depth);
     }
-    if (columns.end <= direct_.end && depth.end == job_.depth()) {
-      const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
-      product.out = out.from(rows.begin, columns.begin);
-      product.out_columns = columns.size();
-      product.out_lead = plan_.sweeps ? 4 * width_ : 0;
-      if (task_.bias != nullptr) product.offsets = task_.bias + (columns.begin - direct_.begin);
-    }
+    if (columns.end <= direct_.end && depth.end == job_.depth())
+      product.out = output_at(rows, columns);
     arithmetic_.multiply(product);
   }
 

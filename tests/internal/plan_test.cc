@@ -223,13 +223,13 @@ TEST_CASE("plan: a product that waits for its output or its left operand is cut 
     const GemmPlan shallow = plan_gemm({1, 1024, 1024, 16, RightLayout::along}, machine);
     const GemmPlan tall = plan_gemm({1, 32'768, 48, 768}, machine);
     for (const GemmPlan& plan : {shallow, tall}) {
-      CHECK(plan.sweeps);
+      CHECK(plan.scans);
       CHECK(plan.column_blocks == 1);
       CHECK(plan.group_columns == plan.columns);
     }
     CHECK(tall.prefetches_left);
     CHECK_FALSE(shallow.prefetches_left);
-    CHECK_FALSE(plan_gemm({1, 1024, 1024, 1024}, machine).sweeps);
+    CHECK_FALSE(plan_gemm({1, 1024, 1024, 1024}, machine).scans);
   }
 }
 

@@ -256,6 +256,8 @@ TEST_CASE("gemm: an output that ends with its memory, inside a panel") {
     const Tensor out(DType::f32, {13, n}, {n + 1, 1}, Flush::end);
     check_gemm(x, weight.swapped(), out, {.bias = bias});
     check_linear(x, {weight, bias}, out);
+    out.assign(random.values(13 * n));
+    check_gemm(x, weight.swapped(), out, {.alpha = -0.7F, .beta = 0.3F, .bias = bias});
   }
 }
 
@@ -310,7 +312,7 @@ TEST_CASE("gemm: a large shallow product, which goes down its rows a slice at a 
     const Tensor b = random.input({k, n}, type);
     const Tensor bias = random.normals({n});
     check_gemm(a, b, Tensor({m, n}), {.bias = bias});
-    check_gemm(a, b, random.normals({m, n}), {.beta = 2, .bias = bias});
+    check_gemm(a, b, random.normals({m, n}, type), {.beta = 2, .bias = bias});
     check_gemm(a, b, Tensor({n, m}).swapped(), {.alpha = 3, .bias = bias});
     check_linear(a, {b.swapped(), bias}, Tensor({m, n}, type));
   });

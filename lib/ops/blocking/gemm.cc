@@ -49,12 +49,12 @@ bool waits_for_output(const GemmShape& shape) {
   return shape.k <= 48 && shape.m >= 48 && shape.n >= 512 && product_of(shape.m, shape.n) > 1 << 18;
 }
 
-bool should_sweep(const GemmShape& shape) {
+bool should_scan(const GemmShape& shape) {
   return waits_for_left(shape) || waits_for_output(shape);
 }
 
 Packing packing_for(const GemmShape& shape, const Machine& machine) {
-  if (shape.f32_stride == 0 || should_sweep(shape)) return Packing::beforehand;
+  if (shape.f32_stride == 0 || should_scan(shape)) return Packing::beforehand;
   if (zen_tiles_read_in_place(shape, machine)) return Packing::never;
   // A tall tile that waits while it packs holds up too much of a short product.
   if (waits_for_memory(shape) && machine.tile_rows > 6) return Packing::beforehand;
@@ -122,7 +122,7 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
 }
 
 bool prefetches_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  if (!plan.thin) return !plan.sweeps && zen_tiles_read_in_place(shape, machine);
+  if (!plan.thin) return !plan.scans && zen_tiles_read_in_place(shape, machine);
   if (!machine.wide_zen || shape.right != RightLayout::across || shape.n < 256) return false;
   const bool f32 = shape.f32_stride > 0;
   if (shape.m > (f32 ? kThinRowsOnePass : kStreamedDotRows)) return is_past_l2(shape);
@@ -218,7 +218,7 @@ bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
   GemmPlan plan{.from_memory = comes_from_memory(shape),
-                .sweeps = should_sweep(shape),
+                .scans = should_scan(shape),
                 .packing = packing_for(shape, machine)};
   plan.prefetches_left = waits_for_left(shape);
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);

@@ -45,8 +45,8 @@ struct GemmPlan {
   bool prefetches_columns = false;
   // All of a task's columns are one group, and slices are a few tiles high. So the output and the
   // left operand go by nearly in order.
-  bool sweeps = false;
-  bool prefetches_left = false;  // in a sweep: each slice's left rows, during the slice before
+  bool scans = false;
+  bool prefetches_left = false;  // in a scan: each slice's left rows, during the slice before
   Index mix_group = 0;  // the right rows that a thin product mixes between two updates of its sums
   Packing packing = Packing::beforehand;
   Aliasing left_aliasing = Aliasing::avoid;

@@ -47,8 +47,8 @@ bool mixes(const GemmShape& shape, const GemmPlan& plan) {
 }
 
 Index most_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  // A sweep's right block takes a quarter of L2.
-  if (plan.sweeps) return std::max<Index>(machine.caches.l2 / 16 / depth_of_block(shape), 128);
+  // A scan's right block takes a quarter of L2.
+  if (plan.scans) return std::max<Index>(machine.caches.l2 / 16 / depth_of_block(shape), 128);
   if (has_broad_tasks(shape, plan, machine)) return 2 * kMostColumns;
   // A wider task reads longer streams, so those sums get half of L2.
   const bool streams = mixes(shape, plan) && plan.from_memory;
@@ -80,7 +80,7 @@ void group_and_slice(GemmPlan& plan, const Machine& machine) {
 }
 
 // More rows of output would be more streams than the hardware follows. AMX takes rows by the 32.
-void slice_sweep(GemmPlan& plan, const GemmShape& shape) {
+void slice_scan(GemmPlan& plan, const GemmShape& shape) {
   plan.group_columns = plan.columns;
   plan.slice_rows = std::min<Index>(plan.rows, shape.in_bf16 ? 96 : plan.prefetches_left ? 48 : 24);
 }
@@ -121,8 +121,8 @@ GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& ma
       }
     }
   }
-  if (best.sweeps) {
-    slice_sweep(best, shape);
+  if (best.scans) {
+    slice_scan(best, shape);
   } else {
     group_and_slice(best, machine);
   }
