@@ -73,9 +73,12 @@ bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, int worker
 // are fewer groups, and the slices leave room for one.
 void group_and_slice(GemmPlan& plan, const Machine& machine) {
   const Index l2_rows = rows_in_l2(machine);
-  const bool broad = machine.wide_zen && plan.from_memory && plan.rows > l2_rows;
-  plan.group_columns = round_up(broad ? 256 : plan.from_memory ? 128 : 64, machine.panel_width);
-  const Index slices = ceil_div(plan.rows, broad ? l2_rows / 2 : l2_rows);
+  const bool few_groups = machine.wide_zen && plan.from_memory && plan.rows > l2_rows;
+  plan.group_columns = round_up(few_groups         ? 256
+                                : plan.from_memory ? 128
+                                                   : 64,
+                                machine.panel_width);
+  const Index slices = ceil_div(plan.rows, few_groups ? l2_rows / 2 : l2_rows);
   plan.slice_rows = slices == 1 ? plan.rows : even_size(plan.rows, slices, machine.tile_rows);
 }
 
