@@ -127,6 +127,7 @@ TEST_CASE("gemm: tiles of every height that prefetch the next tile's columns") {
   };
   for (const Index m : {1, 2, 3, 4}) check(m, 2047, m == 2 ? 2048 : -2049, DType::f32);
   for (const Index m : {5, 6, 7, 8, 13, 40}) check(m, 571, m % 2 != 0 ? 1024 : -573, DType::f32);
+  check(8, 571, 1024, DType::f32);  // the tallest thin tile needs rows that share sets
   for (const Index m : {4, 7}) check(m, 576, 576, m == 4 ? DType::f16 : DType::bf16);
 }
 
