@@ -31,6 +31,21 @@ void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range 
   kernels.f32_rows.pack(source.rows, source.depth, 1, {out}, nullptr);
 }
 
+void load_rows(const KernelSet& kernels, const Rows& rows, const Matrix& out) {
+  if (rows.step == 1) return kernels.widen(rows, out);
+  const Index size = size_of(rows.type);
+  for (Range run; run.end < rows.count;) {
+    run = {run.end, run.end + 1};
+    while (run.end < rows.count && rows[run.end] - rows[run.end - 1] == size) ++run.end;
+    if (run.size() == 1) {
+      kernels.widen(rows.slice(run), out.from(run.begin, 0));
+    } else {
+      kernels.transpose({rows.type, rows.length, run.size(), 1, rows[run.begin], rows.step * size},
+                        rows.length, out.from(run.begin, 0));
+    }
+  }
+}
+
 Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                     const Matrix& copy, Aliasing aliasing) {
   if (const auto in_place = as_left_operand(rows_of(matrix, rows, columns), aliasing))

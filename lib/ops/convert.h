@@ -30,6 +30,10 @@ std::optional<Matrix> as_left_operand(const Rows& rows, Aliasing aliasing = Alia
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                 const Matrix& out);
 
+// To f32. Runs of rows that lie side by side, as in a transposed tensor, are read down their
+// columns.
+void load_rows(const KernelSet& kernels, const Rows& rows, const Matrix& out);
+
 // A block as such a left operand: where it lies, or else loaded into `copy`.
 Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                     const Matrix& copy, Aliasing aliasing = Aliasing::avoid);

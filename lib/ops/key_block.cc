@@ -71,7 +71,7 @@ Rows KeyBlock::locate(const View& view, const AttentionTask& task, Range keys, i
 }
 
 Rows KeyBlock::widened(const Rows& rows, const Matrix& copy) const {
-  setup_.kernels.widen(rows, copy);
+  load_rows(setup_.kernels, rows, copy);
   return copy.rows(rows.count, rows.length);
 }
 
