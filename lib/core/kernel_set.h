@@ -177,7 +177,7 @@ struct BiasRow {
 
 struct MaskSummary {
   Range visible;  // from the first column that any row leaves visible to the last
-  bool plain;     // within that, the mask hides nothing and adds nothing
+  Range plain;    // the start of that, as far as the mask hides nothing and adds nothing
 };
 
 // A panel of scores, to be weighed in place.
@@ -255,8 +255,13 @@ struct KernelSet {
   void (*build_bias)(const BiasRow&, Index keys, float* bias) = nullptr;
   // Where the bias is -inf the score becomes -inf, whatever it was.
   void (*add_bias)(const float* bias, Index count, float* scores) = nullptr;
+  // A bias for a panel of scores, from a row of the mask for each lane in use.
+  void (*transpose_mask)(const Rows& mask, const Matrix& bias) = nullptr;
   // In a panel of scores, each lane gets -inf outside its keys from `begins` to `ends`.
   void (*hide_keys)(const float* begins, const float* ends, Index keys, float* scores) = nullptr;
+  // And here it loses its slope times each key's distance from its position.
+  void (*add_alibi)(const float* slopes, const float* positions, Index keys,
+                    float* scores) = nullptr;
   MaskSummary (*summarise_mask)(const Rows& mask) = nullptr;
   bool (*all_finite)(const float* values, Index count) = nullptr;
 

@@ -18,6 +18,7 @@ const KernelSet* ATTNKIT_ENTRY() { return nullptr; }
 #include "kernels/amx.h"
 #include "kernels/multiply.h"
 #include "kernels/scores.h"
+#include "kernels/softcap.h"
 #include "kernels/softmax_columns.h"
 #include "kernels/softmax_rows.h"
 #include "kernels/thin.h"
@@ -108,7 +109,9 @@ KernelSet f32_kernel_set() {
       .softcap = softcap,
       .build_bias = build_bias,
       .add_bias = add_bias,
+      .transpose_mask = transpose_mask,
       .hide_keys = hide_keys,
+      .add_alibi = add_alibi,
       .summarise_mask = summarise_mask,
       .all_finite = all_finite,
       .widen = widen,

@@ -1,31 +1,15 @@
-// What happens to attention scores between the product and the softmax.
+// What masks, positions and ALiBi do to attention scores.
 #pragma once
 
 #include "kernels/convert.h"
-// After our own header, which configures Highway.
-#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
-inline void softcap(float* scores, Index count, float cap) {
-  const V limit = splat(20);  // tanh is 1 from here on
-  for (Index i = 0; i < count; i += lanes()) {
-    const V score = load(scores + i);
-    const V ratio = hn::Clamp(hn::Div(score, splat(cap)), hn::Neg(limit), limit);
-    const V capped = hn::Mul(hn::Tanh(kFloats, ratio), splat(cap));
-    put(hn::IfThenElse(hn::IsNaN(score), score, capped), scores + i);
-  }
-}
-
 inline void widen_boolean(const Rows& mask, float* bias) {
-  const hn::Rebind<std::uint8_t, Floats> bytes;
-  const auto* from = as<std::uint8_t>(mask[0]);
+  const auto* from = as<Flag>(mask[0]);
   for (Index i = 0; i < mask.length; i += lanes()) {
-    const auto flags =
-        hn::PromoteTo(kWords, load_some(bytes, from + i * mask.step, mask.length - i, mask.step));
-    const auto hidden = hn::RebindMask(kFloats, hn::Eq(flags, hn::Zero(kWords)));
-    put(hn::IfThenElseZero(hidden, splat(-kInfinity)), bias + i);
+    put(load_some_f32(kFloats, from + i * mask.step, mask.length - i, mask.step), bias + i);
   }
 }
 
@@ -54,6 +38,7 @@ inline void build_bias(const BiasRow& row, Index keys, float* bias) {
 }
 
 inline void add_bias(const float* bias, Index count, float* scores) {
+  HWY_UNROLL(2)
   for (Index i = 0; i < count; i += lanes()) {
     const V added = load(bias + i);
     put(hn::IfThenElse(hn::Eq(added, splat(-kInfinity)), added, hn::Add(load(scores + i), added)),
@@ -61,16 +46,34 @@ inline void add_bias(const float* bias, Index count, float* scores) {
   }
 }
 
-inline void hide_keys(const float* begins, const float* ends, Index keys, float* scores) {
-  for (Index lane = 0; lane < panel_width(); lane += lanes()) {
-    const V begin = load(begins + lane);
-    const V end = load(ends + lane);
+// Replaces each score of a panel by change(score, key, first[lane], second[lane]).
+template <class Change>
+HWY_INLINE void change_panel(const float* first, const float* second, Index keys, float* scores,
+                             const Change& change) {
+  for (Index lane = 0; lane < panel_width(); lane += 2 * lanes()) {
+    const V first_low = load(first + lane);
+    const V second_low = load(second + lane);
+    const V first_high = load(first + lane + lanes());
+    const V second_high = load(second + lane + lanes());
     V key = hn::Zero(kFloats);
     for (Index i = 0; i < keys; ++i, key = hn::Add(key, splat(1))) {
       float* const at = scores + i * panel_width() + lane;
-      put(hn::IfThenElse(is_within(key, begin, end), load(at), splat(-kInfinity)), at);
+      put(change(load(at), key, first_low, second_low), at);
+      put(change(load(at + lanes()), key, first_high, second_high), at + lanes());
     }
   }
+}
+
+inline void hide_keys(const float* begins, const float* ends, Index keys, float* scores) {
+  change_panel(begins, ends, keys, scores, [](V score, V key, V begin, V end) HWY_ATTR {
+    return hn::IfThenElse(is_within(key, begin, end), score, splat(-kInfinity));
+  });
+}
+
+inline void add_alibi(const float* slopes, const float* positions, Index keys, float* scores) {
+  change_panel(slopes, positions, keys, scores, [](V score, V key, V slope, V position) HWY_ATTR {
+    return hn::NegMulAdd(slope, hn::AbsDiff(position, key), score);
+  });
 }
 
 // Works on bit patterns, so that a vector takes as many keys as it can hold. kHidden is false or
@@ -114,9 +117,10 @@ struct MaskScan {
       break;
     }
     for (Index i = visible.begin; i < visible.end; i += width) {
-      if (!hn::AllFalse(d, in_any_row<false>(mask, i, visible.end))) return {visible, false};
+      const Index lane = hn::FindFirstTrue(d, in_any_row<false>(mask, i, visible.end));
+      if (lane >= 0) return {visible, {visible.begin, i + lane}};
     }
-    return {visible, true};
+    return {visible, visible};
   }
 };
 

@@ -98,10 +98,17 @@ HWY_INLINE void for_type(DType type, const Arguments&... arguments) {
   Kernel<float16_t>::run(arguments...);
 }
 
+// An element of a boolean mask. In f32 it is what it adds to a score.
+using Flag = std::uint8_t;
+
 template <class T, class D, class Narrow>
 HWY_INLINE hn::Vec<D> to_f32(D d, Narrow narrow) {
   if constexpr (std::is_same_v<T, float>) {
     return narrow;
+  } else if constexpr (std::is_same_v<T, Flag>) {
+    const hn::RebindToUnsigned<D> words;
+    const auto hidden = hn::Eq(hn::PromoteTo(words, narrow), hn::Zero(words));
+    return hn::IfThenElseZero(hn::RebindMask(d, hidden), hn::Set(d, -kInfinity));
   } else if constexpr (std::is_same_v<T, float16_t> && HWY_TARGET == HWY_SSE2) {
     // Highway's software conversion takes infinity and NaN for large finite numbers.
     const hn::Vec<D> wide = hn::PromoteTo(d, narrow);

@@ -159,6 +159,11 @@ inline void transpose(const Rows& source, Index padded_count, const Matrix& out)
   for_type<Transpose>(source.type, source, padded_count, 1.0F, out);
 }
 
+inline void transpose_mask(const Rows& mask, const Matrix& out) {
+  if (mask.type != DType::boolean) return transpose(mask, panel_width(), out);
+  Transposer<Flag>::to_scratch<false>(mask, panel_width(), 1, out);
+}
+
 template <class T>
 struct StorePanel {
   using FromScratch = Transposer<float>;

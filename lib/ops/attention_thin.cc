@@ -45,7 +45,7 @@ void AttentionLoop::sum_thin(std::span<Panel> panels, const Upcoming& next_block
   for (std::size_t i = 0; i < panels.size(); ++i) {
     Panel& panel = panels[i];
     const Matrix scores = parts[i].sums;
-    options_.apply(*panel.task, {scores, panel.rows, keys, false}, panel.visibility.open);
+    options_.apply(*panel.task, {scores, panel.rows, keys, false}, panel.visibility);
     (setup_.thin_in_bf16 ? kernels_.weigh_rows_to_bf16 : kernels_.weigh_rows)(
         {scores.rows(panel.rows.size(), keys.size()), scores, panel.running});
     parts[i] = {.left = scores,

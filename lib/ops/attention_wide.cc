@@ -101,7 +101,7 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
   const Visibility& visibility = panel.visibility;
   if (visibility.keys.empty()) return;
   const Arithmetic& arithmetic =
-      arithmetic_for(panel, visibility.open == task_.whole_block(block_number));
+      arithmetic_for(panel, visibility.open() == task_.whole_block(block_number));
   const bool exact = &arithmetic == &setup_.exact;
   if (exact) pack_queries(panel);
   const PackedBlock& block = block_.packed(arithmetic);
@@ -112,13 +112,14 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
   const Matrix scores = {scores_, width_};
 
   // The tiles find the extremes for next to nothing, but only of scores as they leave them.
-  const Extremes extremes = options_.changes_scores(keys, visibility.open) ? Extremes{} : extremes_;
+  const Extremes extremes =
+      options_.changes_scores(keys, visibility.open()) ? Extremes{} : extremes_;
   if (extremes) {
     std::fill_n(extremes.least, width_, std::numeric_limits<float>::infinity());
     std::fill_n(extremes.greatest, width_, kLowest);
   }
   score_wide(panel, arithmetic, keys, extremes, upcoming);
-  options_.apply(task_, {scores, panel.rows, keys, true}, visibility.open);
+  options_.apply(task_, {scores, panel.rows, keys, true}, visibility);
   const bool narrow = is_narrow(panel.rows.size(), width_);
   const Index lanes = narrow && arithmetic.has_narrow_tiles ? width_ / 2 : width_;
   (exact ? kernels_.weigh_panel

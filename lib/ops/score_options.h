@@ -13,11 +13,16 @@ struct Scores {
   Range rows;
   Range keys;
   bool wide;
+
+  float* wide_from(Index key) const { return values[key - keys.begin]; }
 };
 
 struct Visibility {
-  Range keys;  // outside these, every key is hidden from every row
-  Range open;  // inside these, no key is hidden and the mask adds nothing
+  Range keys;      // outside these, every key is hidden from every row
+  Range in_reach;  // inside these, lengths and positions hide none
+  Range unmasked;  // and inside these, the mask hides none and adds nothing
+
+  Range open() const { return intersection(in_reach, unmasked); }
 };
 
 class ScoreOptions {
@@ -31,20 +36,25 @@ class ScoreOptions {
   bool changes_scores(Range keys, Range open) const {
     return open != keys || problem_.softcap != 0 || !problem_.alibi_slopes.empty();
   }
-  void apply(const AttentionTask& task, const Scores& scores, Range open) const;
+  void apply(const AttentionTask& task, const Scores& scores, const Visibility& visibility) const;
 
  private:
-  Rows mask_row(const AttentionTask& task, Index head, Index query, Range keys) const;
-  // What add_bias comes to in a wide panel, if only lengths and positions hide keys.
+  Rows mask_rows(const AttentionTask& task, Range rows) const;  // or none
+  Rows distinct_mask_rows(const AttentionTask& task, Range rows) const;
+  // These three are for some of a wide panel's keys.
+  void add_alibi(const AttentionTask& task, const Scores& scores, Range keys) const;
+  void add_mask(const AttentionTask& task, const Scores& scores, Range keys) const;
   void hide_keys(const AttentionTask& task, const Scores& scores, Range keys) const;
-  void add_bias(const AttentionTask& task, const Scores& scores, Range keys) const;
+  // All three in one.
+  void bias_thin(const AttentionTask& task, const Scores& scores) const;
 
   const AttentionProblem& problem_;
   const KernelSet& kernels_;
+  bool has_one_mask_row_;  // for all the rows of a KV head
   const std::byte** mask_rows_;
-  Matrix bias_;        // [row][key]
-  Matrix bias_panel_;  // [key][lane]
-  Matrix visible_;     // [begin, end][lane]
+  Matrix bias_rows_;    // a thin row's, in order and interleaved
+  Matrix bias_panel_;   // [key][lane]
+  Matrix lane_values_;  // two for each lane
 };
 
 }  // namespace attnkit

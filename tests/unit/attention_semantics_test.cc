@@ -139,6 +139,26 @@ TEST_CASE("attention: softcap comes after the scale and before the mask") {
   check_result(call, {1}, {12});
 }
 
+// With one key, each query's LSE is its score.
+TEST_CASE("attention: softcap is accurate on either side of the cap, however large that is") {
+  for (const float cap : {1e-20F, 0.5F, 50.0F, 1e30F, std::numeric_limits<float>::max()}) {
+    CAPTURE(cap);
+    Values scores = {1, -2};
+    const int sixteenths = cap < 1e38F ? 40 : 15;
+    for (int i = -sixteenths; i <= sixteenths; ++i)
+      scores.push_back(cap / 16 * static_cast<float>(i));
+    const AttentionCase call = {
+        column(scores), column({1}), column({1}), {.plain = {.softcap = cap}}};
+    for_each_context(kernel_subjects(), [&](const Context& context) {
+      const Values lse = call.run(context).lse.values();
+      for (std::size_t i = 0; i < scores.size(); ++i) {
+        const double expected = cap * std::tanh(static_cast<double>(scores[i]) / cap);
+        CHECK(std::abs(lse[i] - expected) <= 4e-7 * std::abs(expected));
+      }
+    });
+  }
+}
+
 TEST_CASE("attention: ALiBi subtracts the slope times the distance, on both sides") {
   const OwnedOptions options = {.plain = {.align = Index{1}}, .alibi_slopes = {kLn2}};
   check_result(averaging(1, {2, 3, 12}, options), {5}, {kLn2});  // weights 1/2, 1 and 1/2

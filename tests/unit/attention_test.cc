@@ -224,5 +224,39 @@ TEST_CASE("attention: Q on every second element equals its contiguous copy") {
   }
 }
 
+TEST_CASE("attention: K and V that are stored transposed equal their contiguous copies") {
+  for_each_seed(40, [](Random& random) {
+    const AttentionShape shape = {.heads = 2,
+                                  .q_len = random.pick({1, 40}),
+                                  .kv_len = random.size(300),
+                                  .dim = random.size(80),
+                                  .v_dim = random.size(80)};
+    const DType type = random.float_type();
+    const AttentionCase dense = plain_attention(random, shape, type);
+    const auto by_columns = [&](const Tensor& tensor) {
+      return tensor.swapped().contiguous(type).swapped();
+    };
+    const AttentionCase transposed = {dense.q, by_columns(dense.k), by_columns(dense.v)};
+    // An f32 output, or contiguous bf16 would be multiplied in pairs.
+    for_each_context(kernel_subjects(), [&](const Context& context) {
+      CHECK_SAME_BITS(transposed.run(context, DType::f32).out, dense.run(context, DType::f32).out);
+    });
+  });
+}
+
+TEST_CASE("attention: a mask that leaves its first keys alone") {
+  for_each_seed(30, [](Random& random) {
+    const AttentionShape shape = {
+        .heads = 2, .q_len = random.pick({2, 70}), .kv_len = random.between(70, 330)};
+    AttentionCase call = plain_attention(random, shape);
+    call.options.plain = {.causal = random.chance(50), .align = Align::bottom_right};
+    const Index plain = random.between(0, shape.kv_len - 1);
+    const Tensor mask({random.chance(50) ? 1 : shape.q_len, shape.kv_len}, random.float_type());
+    call.options.mask =
+        mask.generate([&](const Dims& at) { return at[1] < plain + at[0] ? 0.0F : 2.0F; });
+    check_attention(call, random);
+  });
+}
+
 }  // namespace
 }  // namespace attnkit::test
