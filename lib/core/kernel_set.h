@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 
 #include "core/rows.h"
@@ -39,6 +40,8 @@ struct Format {
   // So many rows of a left operand are interleaved word by word, in the room that they would take
   // apart. A product may start at any whole number of them.
   Index unit_rows = 1;
+  // Rows of this type are in this left format already, if they are whole words.
+  std::optional<DType> plain_type{};
 
   constexpr Index words(Index depth) const { return ceil_div(depth, unit_depth) * unit_words; }
   Matrix left_from(const Matrix& left, Index row, Index depth) const {
@@ -75,7 +78,8 @@ struct Output {
   float alpha = 1;
   float beta = 0;  // 0: the rows are not read
   const float* offsets = nullptr;
-  Index lead = 0;  // a tile prefetches its rows this many bytes ahead of itself
+  Index lead = 0;        // a tile prefetches its rows this many bytes ahead of itself
+  bool in_bf16 = false;  // two in each word of `rows`, and no beta; see Arithmetic::writes_bf16
 };
 
 // sums[row][lane] = left[row]·right[lane] + sums[row][lane] * carry[lane]
@@ -113,6 +117,7 @@ struct Arithmetic {
   void (*leave)() = nullptr;
   bool has_narrow_tiles = false;  // which never read the second half of a narrow panel's lanes
   bool has_column_tiles = false;  // which read an f32 left operand that is stored by columns
+  bool writes_bf16 = false;
 };
 
 inline constexpr Index kMostThinRows = 32;
@@ -222,9 +227,6 @@ struct KernelSet {
   // These two have no `multiply` where the CPU has nothing faster than f32.
   Arithmetic bf16;  // its right format is that of f32_by_bf16
   Arithmetic fast;
-  bool takes_plain_rows(const Arithmetic& arithmetic) const {
-    return arithmetic.left.pack == f32_rows.pack;
-  }
   bool has_bf16() const { return bf16.multiply != nullptr; }
 
   void (*dot_rows)(const ThinProduct&) = nullptr;  // sums[i][j] = left[i]·right[j]

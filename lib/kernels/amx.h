@@ -56,7 +56,7 @@ struct Amx {
     for (Index row = rows.begin; row < rows.end; ++row, block += kBlock) {
       for (Index lane = 0; lane < kBlock; lane += lanes()) {
         const V dots = scaled<PairMath<bfloat16_t, float>>(product, row, lane, load(block + lane));
-        const V sum = finish_vector(product, row, lane, dots);
+        const V sum = finish_vector<kHasQuickMasks>(product, row, lane, dots);
         if (product.extremes) extend(product.extremes, lane, sum);
       }
     }
@@ -100,7 +100,13 @@ struct Amx {
   }
 
   static constexpr Arithmetic with(const Format& left, const Format& right, float error) {
-    return {left, right, multiply, error, enter, Unit::release};
+    return {.left = left,
+            .right = right,
+            .multiply = multiply,
+            .error = error,
+            .enter = enter,
+            .leave = Unit::release,
+            .writes_bf16 = kHasQuickMasks};
   }
 };
 

@@ -62,7 +62,7 @@ inline float pack_f32_right(const Rows& source, Depth depth, float factor, const
   return 0;
 }
 
-constexpr Format kF32Left = {.pack = pack_f32_left};
+constexpr Format kF32Left = {.pack = pack_f32_left, .plain_type = DType::f32};
 constexpr Format kF32Right = {.pack = pack_f32_right};
 
 // One vector's worth of lanes of an f32 panel, zero past its depth.

@@ -42,13 +42,18 @@ constexpr Arithmetic on_tiles(const Format& left, const Format& right, float err
           .multiply = multiply<Math>,
           .error = error,
           .has_narrow_tiles = kHasNarrowTiles<Math>,
-          .has_column_tiles = kHasColumnTiles<Math>};
+          .has_column_tiles = kHasColumnTiles<Math>,
+          .writes_bf16 = Math::kWritesBf16};
 }
 
 // The bf16 and fast arithmetics, where the target has instructions that make them pay.
 void add_narrow_arithmetic([[maybe_unused]] KernelSet& set) {
-  [[maybe_unused]] constexpr Format kBf16Left = {kBf16Unit, kBf16Unit / 2,
-                                                 pack_bf16_left<kBf16Unit>};
+  // Tile registers read past the last row and the last step.
+  [[maybe_unused]] constexpr Format kBf16Left = {
+      .unit_depth = kBf16Unit,
+      .unit_words = kBf16Unit / 2,
+      .pack = pack_bf16_left<kBf16Unit>,
+      .plain_type = kBf16Unit == 2 ? std::optional(DType::bf16) : std::nullopt};
 #ifdef ATTNKIT_TILE_UNIT
   set.bf16 = Amx<ATTNKIT_TILE_UNIT, 16>::with(kBf16Left, kBf16Right, 0);
   set.fast = Amx<ATTNKIT_TILE_UNIT, 48>::with(Paired<SplitBf16Encoder<true> >::kLeft,

@@ -43,7 +43,7 @@ struct RowTile<Math, kRows, kPanels, std::index_sequence<kSum...>> {
 
   static HWY_INLINE void finish(Product product, Index row, Index panel, Index lane, V sum) {
     skip_panels(product, panel);
-    finish_vector(product, row, lane, sum);
+    finish_vector<Math::kWritesBf16>(product, row, lane, sum);
   }
 
   static HWY_INLINE void sum(const Product& product, Index apart, Index lane, Each<kSum>... sum) {

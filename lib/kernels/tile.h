@@ -47,7 +47,7 @@ struct Tile<Math, LeftOf, Right, std::index_sequence<kRow...>, kNarrow> {
 
   using Left = LeftOf<kRows, kUnit>;
   using Ahead = Right::Ahead;
-  using Results = TileResults<std::index_sequence<kRow...>, kNarrow>;
+  using Results = TileResults<std::index_sequence<kRow...>, kNarrow, Math::kWritesBf16>;
   template <int kStep, bool kFirst = false>
   static HWY_INLINE void step(Left& left, Right& right, Sum<kRow>&... low, Sum<kRow>&... high) {
     V right_low;

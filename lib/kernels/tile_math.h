@@ -17,6 +17,7 @@ struct F32Math {
   static constexpr bool kFused = true;
   static constexpr bool kLeftScales = false;
   static constexpr bool kRightScales = false;
+  static constexpr bool kWritesBf16 = false;
   using Sums = Floats;
 
   static HWY_INLINE float* strip(float* panel, Index lane) { return panel + lane; }
@@ -57,6 +58,7 @@ struct PairMath : F32Math {
   static constexpr bool kFused = HWY_TARGET != HWY_AVX2;
   static constexpr bool kLeftScales = std::is_integral_v<Sum>;
   static constexpr bool kRightScales = true;
+  static constexpr bool kWritesBf16 = kHasQuickMasks && std::is_same_v<T, bfloat16_t>;
   using Sums = hn::Rebind<Sum, Floats>;
 
   static HWY_INLINE hn::Vec<Sums> mul_add(V left, V right, hn::Vec<Sums> sum) {
@@ -87,7 +89,9 @@ HWY_INLINE void skip_panels(Product& product, Index count) {
   product.panels.count -= count;
   product.right.words.data += count * product.panels.right_gap;
   product.sums.data += count * product.panels.sums_gap;
-  if (product.out.rows.data != nullptr) product.out.rows.data += count * panel_width();
+  if (product.out.rows.data != nullptr) {
+    product.out.rows.data += count * (product.out.in_bf16 ? panel_width() / 2 : panel_width());
+  }
   if (product.out.offsets != nullptr) product.out.offsets += count * panel_width();
   if (product.unpacked.data != nullptr) product.unpacked.data += count * panel_width();
 }

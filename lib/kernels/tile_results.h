@@ -30,6 +30,7 @@ HWY_INLINE void extend(const Extremes& extremes, Index lane, Vectors... values) 
 }
 
 // One vector of scaled results, by itself.
+template <bool kMayBeBf16>
 HWY_INLINE V finish_vector(const Product& product, Index row, Index lane, V value) {
   float* const sums = product.sums[row] + lane;
   if (product.carry != nullptr) value = hn::MulAdd(load(sums), load(product.carry + lane), value);
@@ -42,17 +43,22 @@ HWY_INLINE V finish_vector(const Product& product, Index row, Index lane, V valu
     V result = hn::Mul(value, splat(out.alpha));
     if (out.beta != 0) result = hn::MulAdd(splat(out.beta), load_old(used, at), result);
     if (out.offsets != nullptr) result = hn::Add(result, load(out.offsets + lane));
+    if (kMayBeBf16 && out.in_bf16) {
+      hn::StoreN(from_f32<bfloat16_t>(kFloats, result), Bf16s(),
+                 reinterpret_cast<bfloat16_t*>(out.rows[row]) + lane, out.columns - lane);
+      return value;
+    }
     is_part_panel(product) ? hn::BlendedStore(result, used, kFloats, at) : put(result, at);
   }
   return value;
 }
 
 // The same for a whole tile, with two vectors in each row. If kNarrow, they are equal.
-template <class Indices, bool kNarrow>
+template <class Indices, bool kNarrow, bool kMayBeBf16>
 struct TileResults;
 
-template <std::size_t... kRow, bool kNarrow>
-struct TileResults<std::index_sequence<kRow...>, kNarrow> {
+template <std::size_t... kRow, bool kNarrow, bool kMayBeBf16>
+struct TileResults<std::index_sequence<kRow...>, kNarrow, kMayBeBf16> {
   static constexpr Index kRows = sizeof...(kRow);
 
   // The last pair of rows may have only one. That one then takes its partner's place too.
@@ -73,7 +79,20 @@ struct TileResults<std::index_sequence<kRow...>, kNarrow> {
     ((visit(at, low, high), move_on(kRow)), ...);
   }
 
-  // Returns true if it has also stored them, as it must for part of a panel.
+  // Only where a panel is one tile wide.
+  static HWY_INLINE void store_bf16(const Output& out, Index row, bool odd, Each<kRow>&... low,
+                                    Each<kRow>&... high) {
+    const hn::Repartition<bfloat16_t, Floats> pairs;
+    const hn::RebindToUnsigned<decltype(pairs)> halves;
+    const auto used = hn::FirstN(halves, std::min(out.columns, panel_width()));
+    const auto store_used = [&](float* at, V first, V second) HWY_ATTR {
+      hn::BlendedStore(hn::BitCast(halves, hn::OrderedDemote2To(pairs, first, second)), used,
+                       halves, reinterpret_cast<std::uint16_t*>(at));
+    };
+    for_rows<true>(out.rows.from(row, 0), odd, store_used, low..., high...);
+  }
+
+  // Returns true if it has also stored them, as it must for bf16 or for part of a panel.
   static HWY_INLINE bool make_output(const Product& product, Index row, Index lane, bool odd,
                                      Each<kRow>&... low, Each<kRow>&... high) {
     const Output& out = product.out;
@@ -97,6 +116,12 @@ struct TileResults<std::index_sequence<kRow...>, kNarrow> {
       const V low_offsets = load(out.offsets + lane);
       const V high_offsets = load(out.offsets + lane + upper);
       ((low = hn::Add(low, low_offsets), high = hn::Add(high, high_offsets)), ...);
+    }
+    if constexpr (kMayBeBf16) {
+      if (out.in_bf16) {
+        store_bf16(out, row, odd, low..., high...);
+        return true;
+      }
     }
     if (!kNarrow && !is_part_panel(product)) return false;
     const auto low_used = used_lanes(product, 0);

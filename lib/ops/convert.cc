@@ -19,8 +19,9 @@ Matrix as_matrix(const Rows& rows) {
   return {const_cast<float*>(reinterpret_cast<const float*>(rows[0])), rows.stride / 4};
 }
 
-std::optional<Matrix> as_left_operand(const Rows& rows, Aliasing aliasing) {
-  if (rows.type != DType::f32 || rows.step != 1 || rows.table != nullptr) return std::nullopt;
+std::optional<Matrix> as_left_operand(const Format& format, const Rows& rows, Aliasing aliasing) {
+  if (rows.type != format.plain_type || !starts_on_words(rows)) return std::nullopt;
+  if (rows.length % format.unit_depth != 0) return std::nullopt;
   if (rows.count > 1 && is_too_crowded(rows.stride, aliasing)) return std::nullopt;
   return as_matrix(rows);
 }
@@ -46,11 +47,12 @@ void load_rows(const KernelSet& kernels, const Rows& rows, const Matrix& out) {
   }
 }
 
-Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
-                    const Matrix& copy, Aliasing aliasing) {
-  if (const auto in_place = as_left_operand(rows_of(matrix, rows, columns), aliasing))
-    return *in_place;
-  load_block(kernels, matrix, rows, columns, copy);
+Matrix left_operand(const Format& format, const PackSource& block, const Matrix& copy, float* work,
+                    Aliasing aliasing) {
+  if (block.depth == Depth::along_rows) {
+    if (const auto in_place = as_left_operand(format, block.rows, aliasing)) return *in_place;
+  }
+  format.pack(block.rows, block.depth, 1, {copy}, work);
   return copy;
 }
 

@@ -21,11 +21,19 @@ struct PackSource {
 };
 PackSource pack_source(const View& matrix, Range vectors, Range depth);
 
-// Evenly spaced f32 rows with a step of 1, for a product to read.
+// Whether these are evenly spaced rows of 32-bit words, but for half of a last one.
+template <class Byte>
+bool starts_on_words(const BasicRows<Byte>& rows) {
+  return rows.step == 1 && rows.table == nullptr && rows.stride % 4 == 0 &&
+         reinterpret_cast<std::uintptr_t>(rows[0]) % 4 == 0;
+}
+
+// Such rows, for a product to read.
 Matrix as_matrix(const Rows& rows);
 
-// The rows themselves as a left operand of f32 arithmetic, if they would serve as well as a copy.
-std::optional<Matrix> as_left_operand(const Rows& rows, Aliasing aliasing = Aliasing::avoid);
+// The rows themselves as a left operand in `format`, if they would serve as well as a copy.
+std::optional<Matrix> as_left_operand(const Format& format, const Rows& rows,
+                                      Aliasing aliasing = Aliasing::avoid);
 
 void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
                 const Matrix& out);
@@ -34,9 +42,9 @@ void load_block(const KernelSet& kernels, const View& matrix, Range rows, Range 
 // columns.
 void load_rows(const KernelSet& kernels, const Rows& rows, const Matrix& out);
 
-// A block as such a left operand: where it lies, or else loaded into `copy`.
-Matrix left_operand(const KernelSet& kernels, const View& matrix, Range rows, Range columns,
-                    const Matrix& copy, Aliasing aliasing = Aliasing::avoid);
+// A block as a left operand: where it lies, or else packed into `copy` with the help of `work`.
+Matrix left_operand(const Format& format, const PackSource& block, const Matrix& copy, float* work,
+                    Aliasing aliasing = Aliasing::avoid);
 
 // Rounds rows of scratch to bf16, each at the start of its own room.
 Rows narrow_in_place(const KernelSet& kernels, const Matrix& values, Index count, Index length);

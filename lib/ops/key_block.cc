@@ -177,8 +177,7 @@ void KeyBlock::screen_values() {
 const PackedBlock& KeyBlock::packed(const Arithmetic& arithmetic) {
   PackedBlock& block = &arithmetic == setup_.fast ? fast_ : exact_;
   if (!block.ready) {
-    const auto in_place =
-        setup_.kernels.takes_plain_rows(arithmetic) ? as_left_operand(keys_) : std::nullopt;
+    const auto in_place = as_left_operand(arithmetic.left, keys_);
     block.keys.words = in_place.value_or(block.key_storage);
     if (!in_place)
       block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);

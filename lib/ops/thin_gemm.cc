@@ -83,7 +83,8 @@ Matrix dot(const GemmTask& task, const GemmPlan& plan, const ThinScratch& scratc
 void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const ThinScratch& scratch,
                const Matrix& sums) {
   const Range depth = piece(block, plan.depth_block, task.job.depth());
-  const Matrix left = left_operand(task.kernels, task.left, task.rows, depth, scratch.left);
+  const Matrix left = left_operand(task.kernels.f32_rows, pack_source(task.left, task.rows, depth),
+                                   scratch.left, nullptr);
   const Rows right = pack_source(task.right, task.columns, depth).rows;
   ThinPart part = {.left = left, .rows = task.rows.size(), .length = right.length, .sums = sums};
   ThinProduct product = {.parts = {&part, 1}, .right = right, .group = plan.mix_group};

@@ -98,9 +98,11 @@ class TiledLoop {
 
   // Those whose sums the last block's tiles write to the output themselves.
   Range direct_columns() const {
-    const bool can = task_.out.dtype == DType::f32 && task_.out.strides[1] == 1 &&
-                     job_.depth() > 0 && !(job_.bias && job_.bias_by_row);
     const Range columns = task_.columns;
+    const MutableRows out = rows_of(task_.out, task_.rows, columns);
+    const bool in_bf16 = out.type == DType::bf16 && arithmetic_.writes_bf16 && job_.beta == 0;
+    const bool can = (out.type == DType::f32 || in_bf16) && starts_on_words(out) &&
+                     job_.depth() > 0 && !(job_.bias && job_.bias_by_row);
     const Index unit = task_.kernels.writes_part_panels ? 1 : width_;
     return {columns.begin, columns.begin + (can ? round_down(columns.size(), unit) : 0)};
   }
@@ -124,14 +126,9 @@ class TiledLoop {
   }
 
   Matrix left_block(Range rows, Range depth) const {
-    if (left_by_columns_) return as_matrix(pack_source(task_.left, rows, depth).rows);
-    if (task_.kernels.takes_plain_rows(arithmetic_)) {
-      return left_operand(task_.kernels, task_.left, rows, depth, scratch_.left,
-                          plan_.left_aliasing);
-    }
-    const PackSource source = pack_source(task_.left, rows, depth);
-    arithmetic_.left.pack(source.rows, source.depth, 1, {scratch_.left}, scratch_.work);
-    return scratch_.left;
+    const PackSource block = pack_source(task_.left, rows, depth);
+    if (left_by_columns_) return as_matrix(block.rows);
+    return left_operand(arithmetic_.left, block, scratch_.left, scratch_.work, plan_.left_aliasing);
   }
 
   Upcoming left_after(Index slice, Range depth) const {
@@ -142,14 +139,15 @@ class TiledLoop {
   }
 
   Output output_at(Range rows, Range columns) const {
-    const Matrix out = {static_cast<float*>(task_.out.data), task_.out.strides[0]};
+    const MutableRows out = rows_of(task_.out, rows, columns);
     return {
-        .rows = out.from(rows.begin, columns.begin),
+        .rows = {reinterpret_cast<float*>(out.first), out.stride / 4},
         .columns = columns.size(),
         .alpha = job_.alpha,
         .beta = job_.beta,
         .offsets = task_.bias != nullptr ? task_.bias + (columns.begin - direct_.begin) : nullptr,
-        .lead = plan_.scans ? 4 * width_ : 0};
+        .lead = plan_.scans ? 4 * width_ : 0,
+        .in_bf16 = out.type == DType::bf16};
   }
 
   void multiply(const Matrix& left, Index slice, Range depth, Range columns) const {

@@ -98,6 +98,26 @@ TEST_CASE("gemm: an output that ends with its memory, inside a panel") {
   }
 }
 
+TEST_CASE("gemm: bf16 whose rows may or may not be whole words") {
+  for_each_seed(100, [](Random& random) {
+    const auto matrix = [&](Index rows, Index columns) {
+      const Index before = random.pick({0, 0, 0, 1});
+      const Index stride = before + columns + random.pick({0, 0, 1, 2});
+      return Tensor(DType::bf16, {rows, before + columns}, {stride, 1},
+                    random.pick({Flush::start, Flush::end}))
+          .slice(1, before, before + columns);
+    };
+    const Index m = random.between(7, 60);
+    const Index n = random.size(100);
+    const Index k = random.size(300);
+    const Tensor x = matrix(m, k).assign(random.values(m * k));
+    const Tensor weight = random.normals({n, k}, DType::bf16);
+    const Tensor bias = random.normals({n});
+    check_gemm(x, weight.swapped(), matrix(m, n), {.alpha = -0.7F});
+    check_linear(x, {weight, bias}, matrix(m, n));
+  });
+}
+
 TEST_CASE("gemm: left rows whose stride is a power of two") {
   Random random(10);
   for (const Index stride : {512, 1024}) {
