@@ -35,8 +35,13 @@ auto* row_address(const BasicView<Void>& view, Index row) {
 
 // Matrix number `index` of a batch [..., rows, columns].
 template <class Void>
+auto* matrix_address(const BasicView<Void>& view, Index index) {
+  return view.address(leading_offset(view, view.rank() - 2, index));
+}
+
+template <class Void>
 BasicView<Void> matrix_at(const BasicView<Void>& view, Index index) {
-  return {view.address(leading_offset(view, view.rank() - 2, index)),
+  return {matrix_address(view, index),
           view.dtype,
           {view.shape[-2], view.shape[-1]},
           {view.strides[-2], view.strides[-1]}};

@@ -29,19 +29,23 @@ Index f32_stride_of(const View& operand) {
 }
 
 GemmShape shape_of(const KernelSet& kernels, const GemmJob& job) {
-  return {.batch = leading_count(job.out.shape, job.out.rank() - 2),
-          .m = job.out.shape[-2],
-          .n = job.out.shape[-1],
-          .k = job.depth(),
-          .right = layout_of(job),
-          .in_bf16 = &arithmetic_for(kernels, job) == &kernels.bf16,
-          .f32_stride = job.packed == nullptr ? f32_stride_of(job.right) : 0,
-          .left_by_columns = column_major(job.left),
-          .left_f32_stride = f32_stride_of(job.left)};
+  const Arithmetic& arithmetic = arithmetic_for(kernels, job);
+  const bool out_in_pairs = job.out.dtype == DType::bf16 && job.out.shape[-1] % 2 == 0;
+  return {
+      .batch = leading_count(job.out.shape, job.out.rank() - 2),
+      .m = job.out.shape[-2],
+      .n = job.out.shape[-1],
+      .k = job.depth(),
+      .right = layout_of(job),
+      .in_bf16 = &arithmetic == &kernels.bf16,
+      .f32_stride = job.packed == nullptr ? f32_stride_of(job.right) : 0,
+      .left_by_columns = column_major(job.left),
+      .left_f32_stride = f32_stride_of(job.left),
+      .out_suits_tiles = job.out.dtype == DType::f32 || (out_in_pairs && arithmetic.writes_bf16)};
 }
 
-void run_job(const BackendSetup& setup, const GemmJob& job) {
-  const GemmPlan plan = plan_gemm(shape_of(setup.kernels, job), machine_of(setup));
+void run_job(const BackendSetup& setup, const GemmJob& job, const GemmShape& shape) {
+  const GemmPlan plan = plan_gemm(shape, machine_of(setup));
   if (plan.thin) return run_thin_gemm(setup, job, plan);
   run_tiled_gemm(setup, job, plan, arithmetic_for(setup.kernels, job));
 }
@@ -78,8 +82,10 @@ void run_gemm(const BackendSetup& setup, const GemmProblem& problem) {
 
   // The transposed product serves an output that is stored by columns, and one of few columns.
   if (column_major(job.out)) transpose(job);
-  if (has_too_few_columns(shape_of(setup.kernels, job), machine_of(setup))) transpose(job);
-  run_job(setup, job);
+  const GemmShape shape = shape_of(setup.kernels, job);
+  if (!has_too_few_columns(shape, machine_of(setup))) return run_job(setup, job, shape);
+  transpose(job);
+  run_job(setup, job, shape_of(setup.kernels, job));
 }
 
 TiledLinear::TiledLinear(const BackendSetup& setup, const LinearWeights& weights)
@@ -94,7 +100,7 @@ void TiledLinear::run(const View& x, const MutableView& out) const {
       .left = x, .packed = &weights_, .out = out, .alpha = x.shape[-1] > 0 ? 1.0F : 0.0F};
   if (bias_.size() > 0) job.bias = View(bias_.data(), DType::f32, {out.shape[-1]});
   join_batch(job);
-  run_job(setup_, job);
+  run_job(setup_, job, shape_of(setup_.kernels, job));
 }
 
 }  // namespace attnkit

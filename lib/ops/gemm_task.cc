@@ -8,16 +8,25 @@ GemmTask::GemmTask(const KernelSet& kernels, const GemmJob& job, const GemmPlan&
                    float* bias_storage)
     : kernels(kernels),
       job(job),
+      matrices(piece(number / (plan.row_blocks * plan.column_blocks), plan.matrices,
+                     leading_count(job.out.shape, job.out.rank() - 2))),
       rows(piece(number / plan.column_blocks % plan.row_blocks, plan.rows, job.out.shape[-2])),
       columns(piece(number % plan.column_blocks, plan.columns, job.out.shape[-1])),
       bias(job.bias ? bias_storage : nullptr) {
-  const Index matrix = number / (plan.row_blocks * plan.column_blocks);
-  left = matrix_at(job.left, matrix);
-  if (job.packed == nullptr) right = matrix_at(job.right, matrix);
-  out = matrix_at(job.out, matrix);
+  left = matrix_at(job.left, matrices.begin);
+  if (job.packed == nullptr) right = matrix_at(job.right, matrices.begin);
+  out = matrix_at(job.out, matrices.begin);
   if (!job.bias) return;
   kernels.widen(rows_of(with_axis(*job.bias, 0), {0, 1}, job.bias_by_row ? rows : columns),
                 {bias, 0});
+}
+
+bool GemmTask::move_to_next_matrix() {
+  if (++matrices.begin == matrices.end) return false;
+  left.data = matrix_address(job.left, matrices.begin);
+  if (job.packed == nullptr) right.data = matrix_address(job.right, matrices.begin);
+  out.data = matrix_address(job.out, matrices.begin);
+  return true;
 }
 
 void GemmTask::write_out(const Matrix& sums, Range part_rows, Range part_columns) const {

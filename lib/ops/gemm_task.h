@@ -22,7 +22,8 @@ struct GemmJob {
   Index depth() const { return left.shape[-1]; }
 };
 
-// A task owns a block of the output. It sums that in f32 and writes each element once.
+// A task owns a block of the output, or of each of a few matrices in turn. It sums that in f32 and
+// writes each element once.
 struct GemmTask {
   GemmTask(const KernelSet& kernels, const GemmJob& job, const GemmPlan& plan, Index number,
            float* bias_storage);
@@ -30,11 +31,14 @@ struct GemmTask {
     return round_up(std::max(plan.rows, plan.columns), panel_width);
   }
 
+  bool move_to_next_matrix();
+
   // `sums` holds that part of the output, and is overwritten.
   void write_out(const Matrix& sums, Range part_rows, Range part_columns) const;
 
   const KernelSet& kernels;
   const GemmJob& job;
+  Range matrices;  // the present one, and those to come
   Range rows;
   Range columns;
   View left;
@@ -42,5 +46,19 @@ struct GemmTask {
   MutableView out;
   float* bias;  // of the task's rows or columns; null if there is none
 };
+
+// Calls body(task, scratch) for each matrix of each task.
+template <class TaskScratch, class Body>
+void run_gemm_tasks(const BackendSetup& setup, const GemmJob& job, const GemmPlan& plan,
+                    const Body& body) {
+  const Index width = setup.kernels.panel_width;
+  setup.executor.run(plan.schedule, bytes_for<TaskScratch>(job, plan, width), Subnormals::keep,
+                     [&, width, body](Index number, Arena arena) {
+                       const TaskScratch scratch(arena, job, plan, width);
+                       GemmTask task(setup.kernels, job, plan, number, scratch.bias);
+                       do body(task, scratch);
+                       while (task.move_to_next_matrix());
+                     });
+}
 
 }  // namespace attnkit

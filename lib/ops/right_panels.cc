@@ -7,15 +7,14 @@
 namespace attnkit {
 
 RightPanels::Storage::Storage(Arena& arena, Index depth, Index columns, Index width) {
-  const Index most = std::max(columns, transposed_columns(depth, width));
-  panels = arena.take<float>(round_up(depth, kDepthUnit) * most);
+  panels = arena.take<float>(round_up(depth, kDepthUnit) * columns);
   work = arena.take<float>(Format::work_size(depth, width));
-  upcoming_rows = arena.take<const std::byte*>(std::max(depth, most));
+  upcoming_rows = arena.take<const std::byte*>(std::max(depth, columns));
 }
 
 Range RightPanels::move_to(Index block, Index column) {
   const Range columns = source_.columns;
-  const Index size = group_size();
+  const Index size = source_.group_columns;
   const Range depth = piece(block, source_.depth_block, source_.depth);
   group_ = intersection({column, column + size}, columns);
   // Tiles read whole panels, so a last partial one is a group of its own, and is packed here.
@@ -41,16 +40,6 @@ Range RightPanels::move_to(Index block, Index column) {
   }
   next_rows_ = upcoming(intersection({next_column, next_column + size}, columns), next_depth);
   return group_;
-}
-
-Index RightPanels::group_size() const {
-  if (source_.packing == Packing::never) return source_.columns.size();
-  // Across rows, one panel would use only a line of each page that it touches.
-  if (source_.passes > 1 || (source_.packed == nullptr && column_major(source_.matrix))) {
-    return source_.group_columns;
-  }
-  if (source_.packed != nullptr) return source_.columns.size();
-  return transposed_columns(std::min(source_.depth, source_.depth_block), width_);
 }
 
 void RightPanels::provide(Range columns, Index pass, Product& product) const {

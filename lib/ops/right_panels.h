@@ -41,7 +41,6 @@ class RightPanels {
   void provide(Range columns, Index pass, Product& product) const;
 
  private:
-  Index group_size() const;
   float* panel(Index column) const { return panels_ + words_ * (column - group_.begin); }
   void pack(Range depth) const;
   Upcoming upcoming(Range columns, Range depth) const;

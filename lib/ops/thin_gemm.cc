@@ -29,9 +29,16 @@ struct ThinScratch {
   const std::byte** right_rows;
 };
 
-// The part of a listed operand that is prefetched while its earlier rows are used.
-Upcoming ahead_in(const Rows& right, Index lead) {
-  if (lead == 0 || right.count <= lead) return {};
+// The rows that are prefetched while earlier ones are used. Evenly spaced rows run on past their
+// end, where the next block or the next matrix usually lies; `table` then lists them.
+Upcoming ahead_in(const Rows& right, Index lead, const std::byte** table) {
+  if (lead == 0) return {};
+  if (right.table == nullptr) {
+    Upcoming rows = right.upcoming(table);
+    rows.skip = lead * right.stride;
+    return rows;
+  }
+  if (right.count <= lead) return {};
   return {right.table + lead, right.count - lead, right.length * size_of(right.type)};
 }
 
@@ -60,7 +67,7 @@ void dot_block(const GemmTask& task, const GemmPlan& plan, Range depth,
       .parts = std::span(parts).first(count),
       .right = plan.streams > 0 ? interleave(right, plan.streams, scratch.right_rows) : right,
       .group = rows <= kStreamedDotRows && count > 1 ? kStreams : kDotGroup};
-  product.upcoming = ahead_in(product.right, plan.lead);
+  product.upcoming = ahead_in(product.right, plan.lead, scratch.right_rows);
   task.kernels.dot_rows(product);
 }
 
@@ -97,8 +104,8 @@ void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const Th
       });
     }
     product.right = interleave(right, plan.streams, scratch.right_rows);
-    product.upcoming = ahead_in(product.right, plan.lead);
   }
+  product.upcoming = ahead_in(product.right, plan.lead, scratch.right_rows);
   task.kernels.mix_rows(product);
 }
 
@@ -134,9 +141,7 @@ void run_sharing_depth(const BackendSetup& setup, const GemmJob& job, const Gemm
                        const Index block = number / tasks;
                        mix_block(task, plan, block, scratch, sums_of(task, block));
                      });
-  setup.executor.run(plan.schedule, bytes, Subnormals::keep, [&](Index number, Arena arena) {
-    const GemmTask task(setup.kernels, job, plan, number,
-                        ThinScratch(arena, job, plan, width).bias);
+  run_gemm_tasks<ThinScratch>(setup, job, plan, [&](const GemmTask& task, const ThinScratch&) {
     for (Index block = 1; block < blocks; ++block)
       add_block(task, sums_of(task, block), sums_of(task, 0));
     task.write_out(sums_of(task, 0), task.rows, task.columns);
@@ -147,15 +152,11 @@ void run_sharing_depth(const BackendSetup& setup, const GemmJob& job, const Gemm
 
 void run_thin_gemm(const BackendSetup& setup, const GemmJob& job, const GemmPlan& plan) {
   if (plan.shares_depth) return run_sharing_depth(setup, job, plan);
-  const Index width = setup.kernels.panel_width;
-  const auto run_task = [&](Index number, Arena arena) {
-    const ThinScratch scratch(arena, job, plan, width);
-    const GemmTask task(setup.kernels, job, plan, number, scratch.bias);
-    task.write_out((column_major(job.right) ? mix : dot)(task, plan, scratch), task.rows,
-                   task.columns);
-  };
-  setup.executor.run(plan.schedule, bytes_for<ThinScratch>(job, plan, width), Subnormals::keep,
-                     run_task);
+  run_gemm_tasks<ThinScratch>(
+      setup, job, plan, [&](const GemmTask& task, const ThinScratch& scratch) {
+        task.write_out((column_major(job.right) ? mix : dot)(task, plan, scratch), task.rows,
+                       task.columns);
+      });
 }
 
 }  // namespace attnkit

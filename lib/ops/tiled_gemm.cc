@@ -20,7 +20,7 @@ Index summed_rows(const GemmJob& job, const GemmPlan& plan) {
 struct TiledScratch {
   TiledScratch(Arena& arena, const GemmJob& job, const GemmPlan& plan, Index width)
       : right(arena, job.packed != nullptr ? 0 : std::min(job.depth(), plan.depth_block),
-              plan.group_columns, width) {
+              std::max(plan.group_columns, plan.unsliced_group_columns), width) {
     const Index depth = std::min(job.depth(), plan.depth_block);
     // Any slice of the rows must be readable up to a multiple of 32.
     left = take_matrix(arena, plan.rows + 32, round_up(depth, kDepthUnit), width);
@@ -52,7 +52,7 @@ class TiledLoop {
         direct_(direct_columns()),
         slices_(ceil_div(task.rows.size(), plan.slice_rows)),
         panels_({job_.packed, task.right, task.columns, job_.depth(), plan.depth_block,
-                 plan.group_columns, plan.prefetches, plan.prefetches_columns, slices_, packing()},
+                 group_columns(), plan.prefetches, plan.prefetches_columns, slices_, packing()},
                 arithmetic.right, width_, scratch.right) {}
 
   void run() {
@@ -94,6 +94,11 @@ class TiledLoop {
   Packing packing() const {
     const bool few = task_.rows.size() < least_packing_rows(task_.kernels.tile_rows);
     return plan_.packing == Packing::in_first_tile && few ? Packing::never : plan_.packing;
+  }
+
+  Index group_columns() const {
+    if (packing() == Packing::never) return task_.columns.size();
+    return slices_ > 1 ? plan_.group_columns : plan_.unsliced_group_columns;
   }
 
   // Those whose sums the last block's tiles write to the output themselves.
@@ -188,13 +193,10 @@ class TiledLoop {
 
 void run_tiled_gemm(const BackendSetup& setup, const GemmJob& job, const GemmPlan& plan,
                     const Arithmetic& arithmetic) {
-  const Index width = setup.kernels.panel_width;
-  setup.executor.run(plan.schedule, bytes_for<TiledScratch>(job, plan, width), Subnormals::keep,
-                     [&](Index number, Arena arena) {
-                       const TiledScratch scratch(arena, job, plan, width);
-                       const GemmTask task(setup.kernels, job, plan, number, scratch.bias);
-                       TiledLoop(task, plan, arithmetic, scratch).run();
-                     });
+  run_gemm_tasks<TiledScratch>(setup, job, plan,
+                               [&](const GemmTask& task, const TiledScratch& scratch) {
+                                 TiledLoop(task, plan, arithmetic, scratch).run();
+                               });
 }
 
 }  // namespace attnkit

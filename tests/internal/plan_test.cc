@@ -159,6 +159,23 @@ TEST_CASE("plan: a product is transposed if its columns would leave lanes idle")
   }
 }
 
+TEST_CASE("plan: a shallow product is not transposed if tiles can write its few columns") {
+  Machine machine = kMachines[1];
+  machine.writes_part_panels = true;
+  CHECK_FALSE(has_too_few_columns({.m = 4096, .n = 10, .k = 16, .out_suits_tiles = true}, machine));
+  CHECK(has_too_few_columns({.m = 4096, .n = 10, .k = 512, .out_suits_tiles = true}, machine));
+  CHECK(has_too_few_columns({.m = 4096, .n = 10, .k = 16}, machine));
+}
+
+TEST_CASE("plan: small matrices share tasks, but leave some for every worker") {
+  for (const Machine& machine : kMachines) {
+    const GemmPlan small = plan_gemm({100'000, 8, 16, 16, RightLayout::along}, machine);
+    CHECK(small.matrices >= 16);
+    CHECK(small.schedule.tasks >= kTasksPerWorker * kCores);
+    CHECK(plan_gemm({1000, 128, 128, 64, RightLayout::along}, machine).matrices == 1);
+  }
+}
+
 TEST_CASE(
     "plan: a few rows on a large operand share its depth, unless long rows share out better") {
   const auto shares_depth = [](Index n, Index k, int threads) {

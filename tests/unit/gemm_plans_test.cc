@@ -196,11 +196,34 @@ TEST_CASE("gemm: a few rows on a large operand whose rows are too short to be st
   check_gemm(random.normals({2, 17'203}), random.normals({17'203, 61}), Tensor({2, 61}));
 }
 
+TEST_CASE("gemm: a batch of matrices so small that a task takes several") {
+  for_each_seed(40, [](Random& random) {
+    const Index outer = random.between(3, 9);
+    const Index inner = random.between(6, 13);
+    const Index m = random.size(14);
+    const Index n = random.size(35);
+    const Index k = random.size(20);
+    const DType type = random.float_type();
+    const Tensor bias = random.normals({n});
+    check_gemm(random.input({outer, inner, m, k}, type),
+               random.input({random.chance(70) ? outer : 1, inner, k, n}, type),
+               random.output({outer, inner, m, n}, type), {.bias = bias});
+  });
+}
+
+TEST_CASE("gemm: a few rows on each of many small operands, too many for the caches") {
+  Random random(15);
+  const Index batch = 700;
+  const Tensor a = random.normals({batch, 2, 80});
+  const Tensor b = random.normals({batch, 80, 80});
+  for (const Tensor& right : {b, b.swapped()}) check_gemm(a, right, Tensor({batch, 2, 80}));
+}
+
 TEST_CASE("gemm: so few columns that the transposed product is taken") {
   for_each_seed(24, [](Random& random) {
     const Index n = random.pick({5, 6, 11, 12, 20, 47});
     const Index m = 4 * n + random.between(0, 40);
-    const Index k = random.pick({Index{9}, 32 * n + 3});
+    const Index k = random.pick({Index{9}, 40 * n + 3});
     const DType type = random.pick({DType::f32, DType::f32, DType::bf16});
     const auto matrix = [&](Index rows, Index columns) {
       return random.chance(50) ? random.normals({rows, columns}, type)

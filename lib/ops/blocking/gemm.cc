@@ -46,15 +46,13 @@ bool waits_for_left(const GemmShape& shape) {
 
 // The same for the output, if they wrote it one panel's width at a time.
 bool waits_for_output(const GemmShape& shape) {
-  return shape.k <= 48 && shape.m >= 48 && shape.n >= 512 && product_of(shape.m, shape.n) > 1 << 18;
+  if (shape.k > 48 || shape.m < 48) return false;
+  const double outputs = product_of(shape.batch, shape.m, shape.n);
+  return shape.n >= 256 && outputs > (shape.n >= 512 ? 1 << 18 : 1 << 22);
 }
 
-bool should_scan(const GemmShape& shape) {
-  return waits_for_left(shape) || waits_for_output(shape);
-}
-
-Packing packing_for(const GemmShape& shape, const Machine& machine) {
-  if (shape.f32_stride == 0 || should_scan(shape)) return Packing::beforehand;
+Packing packing_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  if (shape.f32_stride == 0 || plan.scans) return Packing::beforehand;
   if (zen_tiles_read_in_place(shape, machine)) return Packing::never;
   // A tall tile that waits while it packs holds up too much of a short product.
   if (waits_for_memory(shape) && machine.tile_rows > 6) return Packing::beforehand;
@@ -143,6 +141,7 @@ Index mix_group_for(const GemmShape& shape, const GemmPlan& plan) {
 Index streams_for(const GemmShape& shape, const Machine& machine) {
   if (shape.right == RightLayout::along) {
     if (dots_in_pieces(shape, machine)) return 1;
+    if (!is_past_l1(shape) && shape.k < 512) return 0;  // such a batch is best read in order
     const bool even_if_cached =
         machine.wide_zen && shape.m <= kStreamedDotRows && is_past_l1(shape);
     return even_if_cached || comes_from_memory(shape) ? kStreams : 0;
@@ -156,8 +155,17 @@ Index streams_for(const GemmShape& shape, const Machine& machine) {
   return is_large(shape) || crowded ? kStreams : 0;
 }
 
+// Tiles jump about in a group of short rows, which the hardware does not follow. This costs a tenth
+// if the last level of cache has them.
+Index lead_in_order(const GemmShape& shape) {
+  if (product_of(shape.batch, shape.n, shape.k) <= 1 << 22) return 0;
+  if (shape.right == RightLayout::along) return std::max(2048 / shape.k, kDotGroup);
+  return shape.m > 1 || shape.n < 128 ? kLargestGroup : 0;
+}
+
 Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  if (plan.streams == 0 || !plan.from_memory) return 0;
+  if (!plan.from_memory) return 0;
+  if (plan.streams == 0) return plan.thin ? lead_in_order(shape) : 0;
   if (shape.right == RightLayout::along) {
     if (dots_in_pieces(shape, machine)) return 2 * kStreams;
     return shape.m > (machine.wide_zen ? kThinRowsOnePass : kStreamedDotRows) ? kDotGroup : 0;
@@ -202,25 +210,34 @@ bool should_read_left_columns(const GemmShape& shape, const Machine& machine) {
   return stride % 4096 != 0 && (shape.n <= 64 || product_of(shape.m, shape.k) <= 1 << 21);
 }
 
+// The depth that repays scattering the output, if tiles could have written a part panel of it.
+Index least_transposed_depth(const GemmShape& shape, const Machine& machine) {
+  const Index n = shape.n;
+  if (!machine.writes_part_panels || !shape.out_suits_tiles)
+    return shape.left_by_columns && n > 12 ? n : 0;
+  if (shape.left_by_columns) return n <= kThinRowsOnePass ? 0 : shape.in_bf16 ? 4 * n : n * n / 6;
+  return (shape.in_bf16 ? 3 : 1) * n * n + 12;
+}
+
 }  // namespace
 
 bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
   const Index n = shape.n;
-  if (n >= shape.m) return false;
-  if (n <= kThinRowsOnePass) return true;
-  if (shape.in_bf16 && !machine.wide_zen) return false;  // thin products would forgo AMX
+  if (n >= shape.m || n > 96) return false;
   // Zen 5 then reads the large operand in place, where it would have had to transpose it.
   const bool deep_and_tall = shape.k >= 16 * n && shape.m >= 4 * n;
-  if (machine.wide_zen && shape.left_by_columns && n <= 96 && deep_and_tall) return true;
+  if (machine.wide_zen && shape.left_by_columns && deep_and_tall) return true;
+  if (shape.k < least_transposed_depth(shape, machine)) return false;
+  if (n <= kThinRowsOnePass) return true;
+  if (shape.in_bf16 && !machine.wide_zen) return false;  // thin products would forgo AMX
   if (!wastes_lanes(n, machine)) return false;
   return n <= 12 || (n <= 24 && (shape.left_by_columns || shape.k >= 32 * n));
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
-  GemmPlan plan{.from_memory = comes_from_memory(shape),
-                .scans = should_scan(shape),
-                .packing = packing_for(shape, machine)};
-  plan.prefetches_left = waits_for_left(shape);
+  GemmPlan plan{.from_memory = comes_from_memory(shape), .prefetches_left = waits_for_left(shape)};
+  plan.scans = plan.prefetches_left || waits_for_output(shape);
+  plan.packing = packing_for(shape, plan, machine);
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);
   plan.dot_depth = dot_depth_for(shape, machine);
   plan.depth_block = depth_block_for(shape, plan, machine);

@@ -19,7 +19,8 @@ struct GemmShape {
   bool in_bf16 = false;  // the tiles would multiply in bf16, which thin products cannot
   Index f32_stride = 0;  // in bytes, of a right operand that is f32 and `across`; otherwise 0
   bool left_by_columns = false;
-  Index left_f32_stride = 0;  // the same as f32_stride, for a left operand that is by columns
+  Index left_f32_stride = 0;     // the same as f32_stride, for a left operand that is by columns
+  bool out_suits_tiles = false;  // they can write its type
 };
 
 // The size of one right operand. These may choose the order of a sum, and the batch may not.
@@ -51,10 +52,12 @@ struct GemmPlan {
   Packing packing = Packing::beforehand;
   Aliasing left_aliasing = Aliasing::avoid;
   bool reads_left_columns = false;  // where they lie, if the tiles can
-  Index rows = 0;                   // of one task
+  Index matrices = 1;               // of one task; it has several only if they are whole
+  Index rows = 0;
   Index columns = 0;
-  Index slice_rows = 0;       // of those rows, as many as stay in L2
-  Index group_columns = 0;    // of those columns, as many as are packed together, or slices share
+  Index slice_rows = 0;     // of those rows, as many as stay in L2
+  Index group_columns = 0;  // of those columns, as many as are packed together, or slices share
+  Index unsliced_group_columns = 0;  // the same, in a task that has only one slice
   Index depth_block = 0;      // for tiles, at most kDepthBlock; with packed weights, just that
   Index dot_depth = 0;        // a thin dot product takes a block in parts of this size
   bool shares_depth = false;  // each block of depth of each task is handed out by itself
@@ -65,11 +68,6 @@ struct GemmPlan {
 // With so few rows, a dot tile takes a row of each stream, and prefetching is left to the hardware.
 inline constexpr Index kStreamedDotRows = 3;
 inline constexpr Index kMostDotParts = 4;
-// The columns of a right operand that is transposed as it is packed: as many as stay in L1, to
-// spread the cost of a group.
-constexpr Index transposed_columns(Index depth, Index panel_width) {
-  return std::max(round_down(4096 / std::max<Index>(depth, 32), panel_width), panel_width);
-}
 
 // Whether the transposed product would be faster, though it has to scatter its output.
 bool has_too_few_columns(const GemmShape& shape, const Machine& machine);

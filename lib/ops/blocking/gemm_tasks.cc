@@ -14,6 +14,7 @@ constexpr Index kThinSums = 16384;
 constexpr Index kMostUnpackedRows = 1152;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
 constexpr Index kOperandCost = 8;
+constexpr double kLeastTaskWork = 500e3;
 
 double work_of(const GemmShape& shape, const Machine& machine) {
   // Fewer columns than a vector has lanes take as long as that many.
@@ -82,6 +83,24 @@ void group_and_slice(GemmPlan& plan, const Machine& machine) {
   plan.slice_rows = slices == 1 ? plan.rows : even_size(plan.rows, slices, machine.tile_rows);
 }
 
+Index unsliced_group_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  if (shape.right == RightLayout::packed) return plan.columns;
+  // Across rows, one panel would use only a line of each page that it touches.
+  if (shape.right == RightLayout::across) return plan.group_columns;
+  // As many as stay in L1 once they are transposed, to spread the cost of a group.
+  const Index in_l1 = 4096 / std::clamp<Index>(shape.k, 32, kDepthBlock);
+  return std::max(round_down(in_l1, machine.panel_width), machine.panel_width);
+}
+
+// Small matrices share a task, and so its set-up.
+void join_matrices(GemmPlan& plan, const GemmShape& shape, double work) {
+  if (shape.batch <= 1 || plan.schedule.tasks != shape.batch) return;
+  const double enough = kLeastTaskWork * product_of(1, shape.batch) / work;
+  const Index spare = shape.batch / (kTasksPerWorker * plan.schedule.workers);
+  plan.matrices = std::max<Index>(std::min(static_cast<Index>(enough), spare), 1);
+  plan.schedule.tasks = ceil_div(shape.batch, plan.matrices);
+}
+
 // More rows of output would be more streams than the hardware follows. AMX takes rows by the 32.
 void slice_scan(GemmPlan& plan, const GemmShape& shape) {
   plan.group_columns = plan.columns;
@@ -91,7 +110,8 @@ void slice_scan(GemmPlan& plan, const GemmShape& shape) {
 }  // namespace
 
 GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& machine) {
-  const int workers = workers_for(work_of(shape, machine), machine.threads);
+  const double work = work_of(shape, machine);
+  const int workers = workers_for(work, machine.threads);
   const Index least_row_blocks = ceil_div(shape.m, most_rows(shape, plan, machine));
   const Index least_column_blocks = ceil_div(shape.n, most_columns(shape, plan, machine));
   plan.shares_depth = should_share_depth(shape, plan, workers);
@@ -129,6 +149,8 @@ GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& ma
   } else {
     group_and_slice(best, machine);
   }
+  best.unsliced_group_columns = unsliced_group_columns(shape, best, machine);
+  join_matrices(best, shape, work);
   return best;
 }
 

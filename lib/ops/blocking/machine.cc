@@ -11,8 +11,8 @@ constexpr double kWorkPerThread = 500e3;
 }  // namespace
 
 Machine machine_of(const BackendSetup& setup) {
-  return {setup.kernels.panel_width, setup.kernels.tile_rows, setup.caches,
-          setup.executor.threads(), setup.kernels.for_wide_zen};
+  return {setup.kernels.panel_width, setup.kernels.tile_rows,    setup.caches,
+          setup.executor.threads(),  setup.kernels.for_wide_zen, setup.kernels.writes_part_panels};
 }
 
 Index scratch_stride(Index length, Index panel_width) {

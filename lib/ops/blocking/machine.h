@@ -20,6 +20,7 @@ struct Machine {
   CacheSizes caches;
   int threads = 1;
   bool wide_zen = false;
+  bool writes_part_panels = false;
 };
 
 Machine machine_of(const BackendSetup& setup);
