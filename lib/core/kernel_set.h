@@ -252,6 +252,8 @@ struct KernelSet {
   void (*softmax_rows)(const Rows& x, const MutableRows& out, const Matrix& work,
                        bool bypass_cache) = nullptr;
   void (*softmax_columns)(const ScoreColumns&) = nullptr;  // in place, with those bits too
+  // -log(sum) for each. A sum of 0 or NaN stays as it is.
+  void (*log_offsets)(const float* sums, Index count, float* offsets) = nullptr;
 
   void (*softcap)(float* scores, Index count, float cap) = nullptr;
   void (*build_bias)(const BiasRow&, Index keys, float* bias) = nullptr;

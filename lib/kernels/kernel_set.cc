@@ -111,6 +111,7 @@ KernelSet f32_kernel_set() {
       .weigh_rows = weigh_rows,
       .softmax_rows = softmax_rows,
       .softmax_columns = softmax_columns,
+      .log_offsets = log_offsets,
       .softcap = softcap,
       .build_bias = build_bias,
       .add_bias = add_bias,

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "kernels/weigh.h"
+// After our own header, which configures Highway.
+#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
@@ -51,6 +53,14 @@ struct ColumnStrip {
     return load(sums[0]);
   }
 };
+
+inline void log_offsets(const float* sums, Index count, float* offsets) {
+  for (Index i = 0; i < count; i += lanes()) {
+    const V sum = load_some(kFloats, sums + i, count - i);
+    const V offset = hn::Sub(hn::Zero(kFloats), hn::Log(kFloats, sum));
+    put(hn::IfThenElse(hn::Gt(sum, hn::Zero(kFloats)), offset, sum), offsets + i);
+  }
+}
 
 inline void softmax_columns(const ScoreColumns& shared) {
   const auto [values, length, columns, sums] = shared;

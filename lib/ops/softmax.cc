@@ -71,6 +71,9 @@ class RowGroup {
   }
 
   void combine_chunks() const {
+    if (log_ && weighed_.chunks == 1) {
+      return kernels_.log_offsets(weighed_.sum[0], rows_.size(), weighed_.result[0]);
+    }
     for (Index row = 0; row < rows_.size(); ++row) {
       if (weighed_.chunks == 1) {
         weighed_.result[0][row] = result_for(0, weighed_.sum[0][row], log_);
@@ -88,7 +91,7 @@ class RowGroup {
     }
   }
 
-  // `turned` is scratch for an output that is stored by columns.
+  // `turned` is scratch for an output that is stored by columns; without it, that is scattered.
   void write(Index chunk, const Matrix& turned = {}) const {
     const Range columns = piece(chunk, kSoftmaxChunk, x_.shape[1]);
     const Matrix values = values_of(columns);
@@ -149,7 +152,7 @@ bool rows_start_on_lines(const MutableView& out) {
 struct TaskScratch {
   TaskScratch(Arena& arena, const SoftmaxProblem& problem, Index group, Index width)
       : weighed(arena, group, problem.x.shape[-1], width) {
-    if (!column_major(problem.out)) return;
+    if (!column_major(problem.out) || group < kLeastLaneRows) return;
     turned.stride = round_up(group, width);
     turned.data = arena.take<float>(std::min(problem.x.shape[-1], kSoftmaxChunk) * turned.stride);
   }
@@ -212,9 +215,7 @@ void run_across_lanes(const BackendSetup& setup, const SoftmaxProblem& problem,
       const Range group = intersection({first, first + plan.group}, rows);
       load_block(kernels, matrices.x.transposed(), places, group, values);
       kernels.softmax_columns({values, places.size(), group.size(), sums});
-      for (Index i = 0; problem.log && i < group.size(); ++i) {
-        sums[i] = result_for(0, sums[i], true);
-      }
+      if (problem.log) kernels.log_offsets(sums, group.size(), sums);
       kernels.store(values, {.column_offsets = sums},
                     rows_of(matrices.out.transposed(), places, group));
     }

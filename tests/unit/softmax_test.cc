@@ -101,6 +101,16 @@ TEST_CASE("softmax: NaN and infinities in rows that lie across the lanes") {
   }
 }
 
+TEST_CASE("softmax: rows that lie side by side, but are too few or too long for the lanes") {
+  Random random(4);
+  for (const Index rows : {2, 7, 8, 21}) {
+    for (const Index length : {50, 4100}) {
+      const Tensor x = random.normals({length, rows}, random.float_type());
+      check_softmax(x, Tensor(x.shape), {.axis = 0, .log = random.chance(50)});
+    }
+  }
+}
+
 TEST_CASE("softmax: more rows across the lanes than are weighed together") {
   Random random(3);
   const Tensor x = random.normals({2, 40'003});

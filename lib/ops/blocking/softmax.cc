@@ -22,7 +22,7 @@ SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const Machine& machine) {
   }
   const Index tasks = ceil_div(workers > 1 ? 2 * kTasksPerWorker * workers : 1, matrices);
   // A lane for each row spares strided rows two transposes, and short ones their reductions.
-  plan.across_lanes = rows >= 8 && (strided ? length <= kSoftmaxChunk : length < 16);
+  plan.across_lanes = rows >= kLeastLaneRows && (strided ? length <= kSoftmaxChunk : length < 16);
   if (plan.across_lanes) {
     const Index in_l2 = std::clamp<Index>(machine.caches.l2 / 16 / length, 64, 2048);
     plan.rows = even_size(rows, tasks, machine.panel_width);

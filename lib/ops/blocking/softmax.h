@@ -8,6 +8,9 @@ namespace attnkit {
 // Longer rows are summed in chunks of this size.
 inline constexpr Index kSoftmaxChunk = 4096;
 
+// With fewer rows, a vector that takes one element of each is mostly empty.
+inline constexpr Index kLeastLaneRows = 8;
+
 struct SoftmaxShape {
   Index matrices = 1;
   Index rows = 0;
