@@ -167,6 +167,13 @@ TEST_CASE("plan: a shallow product is not transposed if tiles can write its few 
   CHECK(has_too_few_columns({.m = 4096, .n = 10, .k = 16}, machine));
 }
 
+TEST_CASE("plan: a thin product's rows are shared out only if its columns are too few") {
+  Machine machine = kMachines[1];
+  machine.threads = 2;
+  CHECK(plan_gemm({1, 16, 16, 8192, RightLayout::along}, machine).row_blocks == 2);
+  CHECK(plan_gemm({1, 24, 17, 8192, RightLayout::along}, machine).row_blocks == 1);
+}
+
 TEST_CASE("plan: small matrices share tasks, but leave some for every worker") {
   for (const Machine& machine : kMachines) {
     const GemmPlan small = plan_gemm({100'000, 8, 16, 16, RightLayout::along}, machine);

@@ -179,6 +179,31 @@ TEST_CASE("same bits: a thin gemm whose threads share the depth") {
   }
 }
 
+TEST_CASE(
+    "same bits: a small output of great depth, whose threads share out its rows or its depth") {
+  for_each_seed(40, [](Random& random) {
+    const Index m = random.between(5, 32);
+    const Index n = random.between(2, 32);
+    const Index k = random.between(1500, 7000);
+    const DType type = random.pick({DType::f32, DType::f32, DType::bf16});
+    const auto matrix = [&](Index rows, Index columns) {
+      return random.chance(50) ? random.normals({rows, columns}, type)
+                               : random.normals({columns, rows}, type).swapped();
+    };
+    const Tensor a = matrix(m, k);
+    const Tensor b = matrix(k, n);
+    const int threads = random.pick({2, 3, 8});
+    for (const Subject& subject : kernel_subjects()) {
+      CAPTURE(subject.name);
+      const Tensor alone({m, n});
+      const Tensor shared({m, n});
+      gemm(subject.context(1), a, b, alone);
+      gemm(subject.serial_context(threads), a, b, shared);
+      CHECK_SAME_BITS(shared, alone);
+    }
+  });
+}
+
 TEST_CASE("same bits: a gemm that one thread packs, and several with fewer rows do not") {
   Random random(8);
   const Tensor a = random.normals({26, 8200});

@@ -231,7 +231,10 @@ bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
   if (n <= kThinRowsOnePass) return true;
   if (shape.in_bf16 && !machine.wide_zen) return false;  // thin products would forgo AMX
   if (!wastes_lanes(n, machine)) return false;
-  return n <= 12 || (n <= 24 && (shape.left_by_columns || shape.k >= 32 * n));
+  if (n <= 8 || shape.left_by_columns) return n <= 24;
+  // The right operand then has to be transposed too, which few rows do not repay.
+  if (shape.right == RightLayout::across && shape.m < 6 * n) return false;
+  return n <= 12 || (n <= 24 && shape.k >= 32 * n);
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {

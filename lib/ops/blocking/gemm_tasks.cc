@@ -61,13 +61,27 @@ Index most_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& 
 // pieces of rows can take twice as long, so those are worth a less even share.
 bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, int workers) {
   if (!mixes(shape, plan) || shape.batch > 1 || workers == 1) return false;
-  if (!plan.from_memory && (!is_past_l2(shape) || shape.k < 4 * shape.n)) return false;
+  const Index least_depth = is_past_l2(shape) ? 4 * shape.n : 3072;
+  if (!plan.from_memory && shape.k < least_depth) return false;
   const bool short_pieces = shape.n < workers * kMostColumns / 2;
   if (plan.prefetches_columns && !short_pieces) return false;
   const Index blocks = ceil_div(shape.k, plan.depth_block);
   const Index idle = round_up(blocks, workers) - blocks;
   if (short_pieces) return 3 * idle <= blocks;
   return idle == 0 || blocks >= 8 * Index{workers};
+}
+
+// Thin products need only whole vectors and cache lines.
+Index column_unit(const GemmPlan& plan, const Machine& machine) {
+  return plan.thin ? std::max<Index>(machine.panel_width / 2, 16) : machine.panel_width;
+}
+
+// Each block of a thin product's rows would read the right operand anew, so that is a last resort.
+Index most_row_blocks(const GemmShape& shape, const GemmPlan& plan, const Machine& machine,
+                      int workers) {
+  if (!plan.thin) return ceil_div(shape.m, machine.tile_rows);
+  const bool idle = shape.batch * ceil_div(shape.n, column_unit(plan, machine)) < workers;
+  return idle && !plan.shares_depth ? ceil_div(shape.m, kThinRowsOnePass) : 1;
 }
 
 // Each group of columns reads a sliced left block anew, from beyond L2. Zen 5 does best if there
@@ -116,8 +130,7 @@ GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& ma
   const Index least_column_blocks = ceil_div(shape.n, most_columns(shape, plan, machine));
   plan.shares_depth = should_share_depth(shape, plan, workers);
   const Index round = plan.shares_depth ? 1 : workers;
-  // Thin products need only whole vectors and cache lines.
-  const Index unit = plan.thin ? std::max<Index>(machine.panel_width / 2, 16) : machine.panel_width;
+  const Index unit = column_unit(plan, machine);
 
   // Cores that share an output row pull lines from each other, which a shallow product feels.
   const Index row_cost = kOperandCost * kDepthBlock / depth_of_block(shape);
@@ -125,7 +138,7 @@ GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& ma
   // For each way to cut the rows, cut the columns to fill a whole number of rounds; keep the best.
   GemmPlan best;
   double best_time = std::numeric_limits<double>::infinity();
-  const Index ways = plan.thin ? 1 : std::min<Index>(workers, ceil_div(shape.m, machine.tile_rows));
+  const Index ways = std::min<Index>(workers, most_row_blocks(shape, plan, machine, workers));
   for (Index way = 0; way < ways; ++way) {
     plan.rows = ceil_div(shape.m, least_row_blocks + way);
     plan.row_blocks = ceil_div(shape.m, plan.rows);
