@@ -12,8 +12,8 @@
 namespace attnkit::bench {
 namespace {
 
-enum class Layout : std::uint8_t { heads_first, tokens_first, varlen, paged };
-enum class Padding : std::uint8_t { none, boolean_row, additive_matrix };
+enum class Layout : std::uint8_t { heads_first, tokens_first, tokens_last, varlen, paged };
+enum class Padding : std::uint8_t { none, boolean_row, finite_row, additive_matrix };
 
 // So few that a padding mask shows its cost, and saves next to nothing.
 constexpr Index kPaddedKeys = 5;
@@ -47,18 +47,24 @@ Index visible_scores(const Setup& setup) {
 
 Tensor make_operand(const Setup& setup, DType type, Index heads, Index length, Index dim) {
   if (setup.layout == Layout::heads_first) return {type, {setup.batch, heads, length, dim}};
-  if (setup.layout != Layout::tokens_first) return {type, {setup.batch * length, heads, dim}};
-  Tensor tensor(type, {setup.batch, length, heads, dim});
-  tensor.view = tensor.view.transposed(1, 2);
-  return tensor;
+  const auto transposed = [&](const Dims& stored, int axis) {
+    Tensor tensor(type, stored);
+    tensor.view = tensor.view.transposed(axis, axis + 1);
+    return tensor;
+  };
+  if (setup.layout == Layout::tokens_first) return transposed({setup.batch, length, heads, dim}, 1);
+  if (setup.layout == Layout::tokens_last) return transposed({setup.batch, heads, dim, length}, 2);
+  return {type, {setup.batch * length, heads, dim}};
 }
 
 Tensor make_padding_mask(const Setup& setup) {
   const bool boolean = setup.padding == Padding::boolean_row;
   const float visible = boolean ? 1 : 0;
-  const float hidden = boolean ? 0 : -std::numeric_limits<float>::infinity();
+  const bool finite = setup.padding == Padding::finite_row;
+  using Limits = std::numeric_limits<float>;
+  const float hidden = boolean ? 0 : finite ? Limits::lowest() : -Limits::infinity();
   Tensor mask(boolean ? DType::boolean : DType::f32,
-              {setup.batch, 1, boolean ? 1 : setup.q_len, setup.kv_len});
+              {setup.batch, 1, boolean || finite ? 1 : setup.q_len, setup.kv_len});
   for (Index key = 0; key < setup.kv_len; ++key) {
     mask.set_column(key,
                     [&](Index) { return key < setup.kv_len - kPaddedKeys ? visible : hidden; });
@@ -158,8 +164,10 @@ void add_table_row(std::vector<Case>& cases, const ShapeRow& row, DType type) {
 
   if (group == "decode") {
     add("bf16kv", [](Setup& setup) { setup.kv_type = DType::bf16; });
+    add("transposed", [](Setup& setup) { setup.layout = Layout::tokens_last; });
   } else if (group == "dense") {
     add("padded", [](Setup& setup) { setup.padding = Padding::boolean_row; });
+    add("finite", [](Setup& setup) { setup.padding = Padding::finite_row; });
     add("additive", [](Setup& setup) { setup.padding = Padding::additive_matrix; });
   } else {
     add("unmasked", [](Setup& setup) { setup.options = {}; });

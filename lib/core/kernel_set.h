@@ -182,7 +182,7 @@ struct BiasRow {
 
 struct MaskSummary {
   Range visible;  // from the first column that any row leaves visible to the last
-  Range plain;    // the start of that, as far as the mask hides nothing and adds nothing
+  Range plain;    // the start or the end of that, where the mask hides nothing and adds nothing
 };
 
 // A panel of scores, to be weighed in place.

@@ -102,25 +102,35 @@ struct MaskScan {
     return hn::And(found, hn::FirstN(d, std::min<Index>(end - first, hn::Lanes(d))));
   }
 
+  // The first such column of `range`, or its end if there is none.
+  template <bool kVisible>
+  static HWY_INLINE Index first_in(const Rows& mask, Range range) {
+    for (Index i = range.begin; i < range.end; i += static_cast<Index>(hn::Lanes(D()))) {
+      const Index lane = hn::FindFirstTrue(D(), in_any_row<kVisible>(mask, i, range.end));
+      if (lane >= 0) return i + lane;
+    }
+    return range.end;
+  }
+
+  // The column after the last such, or the start of `range` if there is none.
+  template <bool kVisible>
+  static HWY_INLINE Index after_last_in(const Rows& mask, Range range) {
+    const auto width = static_cast<Index>(hn::Lanes(D()));
+    for (Index i = range.begin + round_up(range.size(), width) - width; i >= range.begin;
+         i -= width) {
+      const Index lane = hn::FindLastTrue(D(), in_any_row<kVisible>(mask, i, range.end));
+      if (lane >= 0) return i + lane + 1;
+    }
+    return range.begin;
+  }
+
   static MaskSummary run(const Rows mask) {
-    const D d;
-    const auto width = static_cast<Index>(hn::Lanes(d));
-    Range visible;
-    for (Index i = 0; i < mask.length && visible.empty(); i += width) {
-      const Index lane = hn::FindFirstTrue(d, in_any_row<true>(mask, i, mask.length));
-      if (lane >= 0) visible = {i + lane, i + lane + 1};
-    }
-    for (Index i = round_down(mask.length - 1, width); !visible.empty(); i -= width) {
-      const Index lane = hn::FindLastTrue(d, in_any_row<true>(mask, i, mask.length));
-      if (lane < 0) continue;
-      visible.end = i + lane + 1;
-      break;
-    }
-    for (Index i = visible.begin; i < visible.end; i += width) {
-      const Index lane = hn::FindFirstTrue(d, in_any_row<false>(mask, i, visible.end));
-      if (lane >= 0) return {visible, {visible.begin, i + lane}};
-    }
-    return {visible, visible};
+    const Index first = first_in<true>(mask, {0, mask.length});
+    const Range visible = {first, after_last_in<true>(mask, {first, mask.length})};
+    const Range before = {first, first_in<false>(mask, visible)};
+    if (before == visible) return {visible, visible};
+    const Range after = {after_last_in<false>(mask, {before.end, visible.end}), visible.end};
+    return {visible, before.size() >= after.size() ? before : after};
   }
 };
 

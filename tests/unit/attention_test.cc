@@ -244,16 +244,17 @@ TEST_CASE("attention: K and V that are stored transposed equal their contiguous 
   });
 }
 
-TEST_CASE("attention: a mask that leaves its first keys alone") {
-  for_each_seed(30, [](Random& random) {
+TEST_CASE("attention: a mask that leaves its first or its last keys alone") {
+  for_each_seed(60, [](Random& random) {
     const AttentionShape shape = {
         .heads = 2, .q_len = random.pick({2, 70}), .kv_len = random.between(70, 330)};
     AttentionCase call = plain_attention(random, shape);
     call.options.plain = {.causal = random.chance(50), .align = Align::bottom_right};
-    const Index plain = random.between(0, shape.kv_len - 1);
+    const Index edge = random.between(0, shape.kv_len - 1);
+    const bool first = random.chance(50);
     const Tensor mask({random.chance(50) ? 1 : shape.q_len, shape.kv_len}, random.float_type());
-    call.options.mask =
-        mask.generate([&](const Dims& at) { return at[1] < plain + at[0] ? 0.0F : 2.0F; });
+    call.options.mask = mask.generate(
+        [&](const Dims& at) { return (at[1] < edge + at[0]) == first ? 0.0F : 2.0F; });
     check_attention(call, random);
   });
 }
