@@ -48,7 +48,8 @@ bool waits_for_left(const GemmShape& shape) {
 bool waits_for_output(const GemmShape& shape) {
   if (shape.k > 48 || shape.m < 48) return false;
   const double outputs = product_of(shape.batch, shape.m, shape.n);
-  return shape.n >= 256 && outputs > (shape.n >= 512 ? 1 << 18 : 1 << 22);
+  if (shape.n >= 512) return outputs > 1 << 18;
+  return shape.n >= 256 && shape.batch > 1 && outputs > 1 << 22;
 }
 
 Packing packing_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
@@ -231,10 +232,7 @@ bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
   if (n <= kThinRowsOnePass) return true;
   if (shape.in_bf16 && !machine.wide_zen) return false;  // thin products would forgo AMX
   if (!wastes_lanes(n, machine)) return false;
-  if (n <= 8 || shape.left_by_columns) return n <= 24;
-  // The right operand then has to be transposed too, which few rows do not repay.
-  if (shape.right == RightLayout::across && shape.m < 6 * n) return false;
-  return n <= 12 || (n <= 24 && shape.k >= 32 * n);
+  return n <= 12 || (n <= 24 && (shape.left_by_columns || shape.k >= 32 * n));
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
