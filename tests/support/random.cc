@@ -65,6 +65,10 @@ Dims Random::strides(const Dims& shape) {
   return steps;
 }
 
+Tensor Random::matrix(Index rows, Index columns, DType type) {
+  return chance(50) ? normals({rows, columns}, type) : normals({columns, rows}, type).swapped();
+}
+
 Tensor Random::output(const Dims& shape, DType type) {
   return {type, shape, strides(shape), flush()};
 }

@@ -26,6 +26,7 @@ class Random {
   float normal();  // bell-shaped with variance 1, and within ±3.5
   Values values(Index count, float spread = 1);
   Tensor normals(const Dims& shape, DType type = DType::f32, float spread = 1);
+  Tensor matrix(Index rows, Index columns, DType type);  // of those, stored by rows or by columns
 
   // In any layout that an output may have: padded, permuted or with gaps. It is left as NaN.
   Tensor output(const Dims& shape, DType type);

@@ -225,14 +225,10 @@ TEST_CASE("gemm: so few columns that the transposed product is taken") {
     const Index m = 4 * n + random.between(0, 40);
     const Index k = random.pick({Index{9}, 40 * n + 3});
     const DType type = random.pick({DType::f32, DType::f32, DType::bf16});
-    const auto matrix = [&](Index rows, Index columns) {
-      return random.chance(50) ? random.normals({rows, columns}, type)
-                               : random.normals({columns, rows}, type).swapped();
-    };
-    const Tensor a = matrix(m, k);
-    const Tensor b = matrix(k, n);
+    const Tensor a = random.matrix(m, k, type);
+    const Tensor b = random.matrix(k, n, type);
     const Tensor bias = random.normals({n});
-    check_gemm(a, b, matrix(m, n), {.beta = 2, .bias = bias});
+    check_gemm(a, b, random.matrix(m, n, type), {.beta = 2, .bias = bias});
   });
 }
 

@@ -186,12 +186,8 @@ TEST_CASE(
     const Index n = random.between(2, 32);
     const Index k = random.between(1500, 7000);
     const DType type = random.pick({DType::f32, DType::f32, DType::bf16});
-    const auto matrix = [&](Index rows, Index columns) {
-      return random.chance(50) ? random.normals({rows, columns}, type)
-                               : random.normals({columns, rows}, type).swapped();
-    };
-    const Tensor a = matrix(m, k);
-    const Tensor b = matrix(k, n);
+    const Tensor a = random.matrix(m, k, type);
+    const Tensor b = random.matrix(k, n, type);
     const int threads = random.pick({2, 3, 8});
     for (const Subject& subject : kernel_subjects()) {
       CAPTURE(subject.name);
