@@ -6,13 +6,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace attnkit::ATTNKIT_NAMESPACE {
 
-inline void widen_boolean(const Rows& mask, float* bias) {
-  const auto* from = as<Flag>(mask[0]);
-  for (Index i = 0; i < mask.length; i += lanes()) {
-    put(load_some_f32(kFloats, from + i * mask.step, mask.length - i, mask.step), bias + i);
-  }
-}
-
 HWY_INLINE hn::Mask<Floats> is_within(V key, V begin, V end) {
   return hn::And(hn::Ge(key, begin), hn::Lt(key, end));
 }
@@ -20,7 +13,7 @@ HWY_INLINE hn::Mask<Floats> is_within(V key, V begin, V end) {
 inline void build_bias(const BiasRow& row, Index keys, float* bias) {
   const bool masked = row.mask.count > 0;
   if (masked && row.mask.type == DType::boolean) {
-    widen_boolean(row.mask, bias);
+    Widen<Flag>::run(row.mask, {bias, 0});
   } else if (masked) {
     widen(row.mask, {bias, 0});
   }
@@ -128,7 +121,6 @@ struct MaskScan {
     const Index first = first_in<true>(mask, {0, mask.length});
     const Range visible = {first, after_last_in<true>(mask, {first, mask.length})};
     const Range before = {first, first_in<false>(mask, visible)};
-    if (before == visible) return {visible, visible};
     const Range after = {after_last_in<false>(mask, {before.end, visible.end}), visible.end};
     return {visible, before.size() >= after.size() ? before : after};
   }

@@ -71,14 +71,8 @@ class RowGroup {
   }
 
   void combine_chunks() const {
-    if (log_ && weighed_.chunks == 1) {
-      return kernels_.log_offsets(weighed_.sum[0], rows_.size(), weighed_.result[0]);
-    }
+    if (weighed_.chunks == 1) return finish_only_chunk();
     for (Index row = 0; row < rows_.size(); ++row) {
-      if (weighed_.chunks == 1) {
-        weighed_.result[0][row] = result_for(0, weighed_.sum[0][row], log_);
-        continue;
-      }
       float max = kLowest;
       for (Index i = 0; i < weighed_.chunks; ++i) max = std::max(max, weighed_.max[i][row]);
       double sum = 0;
@@ -107,6 +101,13 @@ class RowGroup {
   }
 
  private:
+  void finish_only_chunk() const {
+    if (log_) return kernels_.log_offsets(weighed_.sum[0], rows_.size(), weighed_.result[0]);
+    for (Index row = 0; row < rows_.size(); ++row) {
+      weighed_.result[0][row] = result_for(0, weighed_.sum[0][row], false);
+    }
+  }
+
   // Where a chunk waits between the passes. In the output, a long row takes less of the cache.
   Matrix values_of(Range columns) const {
     const bool whole = columns.size() == kSoftmaxChunk;  // others are written past their end

@@ -14,6 +14,7 @@ constexpr Index kThinSums = 16384;
 constexpr Index kMostUnpackedRows = 1152;
 // Fetching or packing one operand of a task costs as much as this many more vectors of the other.
 constexpr Index kOperandCost = 8;
+// A few microseconds, beside which taking a task and setting it up cost little.
 constexpr double kLeastTaskWork = 500e3;
 
 double work_of(const GemmShape& shape, const Machine& machine) {
