@@ -46,6 +46,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
       entries_(entries, problem.batch()),
       heads_adjoin_(problem.paged() || bytes_between_adjacent_heads(problem) > 0) {
   double work = 0;
+  double keys = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
   Index tallest = 1;
@@ -57,6 +58,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     std::construct_at(&entries_[b], Entry{sequence, blocking});
     const Index panels = ceil_div(shape.rows(), machine_.panel_width);
     work += attention_work(shape);
+    keys += product_of(shape.kv_heads, shape.keys.size());
     load.panels += shape.kv_heads * blocking.splits * panels;
     tallest = std::max(tallest, panels);
     longest_block_ =
@@ -65,14 +67,17 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     if (blocking.thin_rows > 0) value_group = std::max(value_group, blocking.value_group);
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
   }
+  from_memory_ = keys * product_of(problem.dim() + problem.v_dim(), size_of(problem.v.dtype)) >
+                 static_cast<double>(machine.caches.last_level);
   schedule_.workers = workers_for(work, machine.threads);
   most_panels_ = std::min(tallest, most_panels_per_task(load, schedule_.workers, machine));
 
   number_tasks();
   if (most_thin_rows_ == 0) return;
-  most_heads_ = heads_per_task(
-      {schedule_.tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem), value_group},
-      schedule_.workers, machine);
+  most_heads_ =
+      heads_per_task({schedule_.tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
+                      value_group, most_thin_rows_, problem.dim()},
+                     schedule_.workers, machine);
   if (most_heads_ > 1) number_tasks();
 }
 

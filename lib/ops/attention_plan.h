@@ -81,6 +81,7 @@ class AttentionPlan {
   Index most_thin_rows() const { return most_thin_rows_; }  // of one head
   Index longest_block() const { return longest_block_; }
   bool any_wide() const { return any_wide_; }
+  bool from_memory() const { return from_memory_; }  // keys and values outgrow the caches
 
  private:
   SequenceShape shape_of(const Sequence& sequence) const;
@@ -100,6 +101,7 @@ class AttentionPlan {
   Index most_thin_rows_ = 0;
   Index longest_block_ = 0;
   bool any_wide_ = false;
+  bool from_memory_ = false;
 };
 
 }  // namespace attnkit

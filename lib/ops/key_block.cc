@@ -22,6 +22,10 @@ Index bytes_across(const View& view, Index heads) {
   return (heads - 1) * bytes_between_heads(view) + view.shape[3] * size_of(view.dtype);
 }
 
+Index bytes_of_token(const AttentionProblem& problem, Index heads) {
+  return std::max(bytes_across(problem.k, heads), bytes_across(problem.v, heads));
+}
+
 }  // namespace
 
 KeyBlock::KeyBlock(Arena& arena, const AttentionSetup& setup)
@@ -103,14 +107,24 @@ void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
   }
 }
 
+ThinReading KeyBlock::reading_of(Index heads, const SequenceBlocking& blocking) const {
+  const AttentionProblem& problem = setup_.problem;
+  const Index bytes = bytes_of_token(problem, heads);
+  return plan_reading({.heads = heads,
+                       .bytes = bytes,
+                       .gapless = !problem.paged() && bytes >= std::abs(keys_.stride),
+                       .type = problem.v.dtype,
+                       .in_pairs = setup_.thin_in_bf16,
+                       .from_memory = setup_.plan.from_memory()},
+                      blocking, setup_.plan.machine());
+}
+
 // Thin products prefetch for themselves, and need only a start.
 Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
   const View& k = setup_.problem.k;
   if (keys.empty() || k.strides[3] != 1) return {};
   const Index bytes = bytes_across(k, task.kv_heads);
-  const ThinReading reading = plan_reading({task.kv_heads, bytes, false, setup_.thin_in_bf16},
-                                           task.blocking, setup_.plan.machine());
-  const Index count = std::min(reading.key_lead, keys.size());
+  const Index count = std::min(reading_of(task.kv_heads, task.blocking).key_lead, keys.size());
   const Interleaving order(keys.size(), kStreams);
   if (!setup_.problem.paged()) {
     order.list(locate(k, task, keys, 2), count, upcoming_);
@@ -143,17 +157,13 @@ ThinBlock KeyBlock::thin(Range heads, Range keys, const SequenceBlocking& blocki
     return all.slice({keys.begin - range_.begin, keys.end - range_.begin});
   };
   thin_order_.move_to(needed(keys_, problem.k), needed(values_, problem.v));
-  const Index bytes =
-      std::max(bytes_across(problem.k, heads.size()), bytes_across(problem.v, heads.size()));
-  const bool gapless_f32 =
-      !problem.paged() && bytes >= std::abs(keys_.stride) && problem.v.dtype == DType::f32;
-  const ThinReading reading = plan_reading({heads.size(), bytes, gapless_f32, setup_.thin_in_bf16},
-                                           blocking, setup_.plan.machine());
+  const ThinReading reading = reading_of(heads.size(), blocking);
   ThinBlock block = {{.right = thin_order_.keys(), .group = reading.key_group},
                      {.right = thin_order_.values(), .group = reading.value_group},
                      thin_order_.skip()};
   if (reading.key_lead == 0) return block;
 
+  const Index bytes = bytes_of_token(problem, heads.size());
   const Index count = keys.size();
   const Index key_lead = std::min(reading.key_lead, count);
   const Index value_lead = std::min(reading.value_lead, count);

@@ -70,6 +70,7 @@ class KeyBlock {
   void locate_block(const AttentionTask& task, Range keys);
   Rows locate(const View& view, const AttentionTask& task, Range keys, int table) const;
   Rows widened(const Rows& rows, const Matrix& copy) const;
+  ThinReading reading_of(Index heads, const SequenceBlocking& blocking) const;
   Upcoming first_keys(const AttentionTask& task, Range keys);
   void screen_values();
 

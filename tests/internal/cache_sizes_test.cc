@@ -11,13 +11,13 @@ namespace attnkit::test {
 namespace {
 
 template <Index kL1>
-Context with_caches(Subject subject) {
+Context with_caches(Subject subject, int threads = 2) {
   subject.options.backend = {
       "highway", [](const BackendSetup& setup) {
         const CacheSizes caches = {kL1, 16 * kL1, 64 * kL1};
         return highway_backend().create({setup.kernels, setup.executor, caches});
       }};
-  return subject.context();
+  return subject.context(threads);
 }
 
 void check_any_caches(const Subject& subject, const Workload& workload) {
@@ -42,6 +42,27 @@ TEST_CASE("same bits: a few rows on an operand that is prefetched only if it pas
   };
   for (const Subject& subject : kernel_subjects()) {
     check_any_caches(subject, {"gemm", {8, kColumns}, bind});
+  }
+}
+
+TEST_CASE("same bits: bf16 decode on long tokens, in short groups if they pass the caches") {
+  Random random(1);
+  const auto by_token = [&](Index length) {
+    return random.normals({1, length, 17, 128}).contiguous(DType::bf16).swapped(1, 2);
+  };
+  const Tensor q = by_token(2);
+  const Tensor k = by_token(203);
+  const Tensor v = by_token(203);
+  const auto decode = [&](const Context& context) {
+    Tensor out(q.shape, DType::bf16);
+    attention(context, q, k, v, out);
+    return out;
+  };
+  for (const Subject& subject : kernel_subjects()) {
+    if (subject.name == "amx_model") continue;
+    // On one thread, so that a task takes whole tokens.
+    CHECK_SAME_BITS(decode(with_caches<16'384>(subject, 1)),
+                    decode(with_caches<1 << 20>(subject, 1)));
   }
 }
 

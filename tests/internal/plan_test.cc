@@ -107,6 +107,18 @@ TEST_CASE("plan: decode reads a token's heads together, unless that would leave 
   check_fills_the_machine({.q = heads_of(1, 32, 1, 128), .k = by_token, .v = by_token});
 }
 
+TEST_CASE("plan: workers split one set of heads evenly, but many rows keep a task's heads few") {
+  Machine machine = kMachines[1];
+  machine.wide_zen = true;
+  const auto heads = [&](Index tasks, Index kv_heads, Index rows) {
+    return heads_per_task({tasks, kv_heads, 512, 8, rows, 128}, 2, machine);
+  };
+  CHECK(heads(8, 8, 4) == 4);
+  CHECK(heads(5, 5, 4) == 1);
+  CHECK(heads(64, 8, 4) == 8);
+  CHECK(heads(64, 8, 28) == 2);
+}
+
 TEST_CASE("plan: one head of one long sequence keeps 64 cores busy") {
   for (const ShapeRow& row : read_shape_table("self_attention")) {
     if (row.number("seq") < 1024) continue;

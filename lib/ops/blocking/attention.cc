@@ -16,6 +16,7 @@ constexpr Index kSplitTasks = 128;
 constexpr Index kMostDecodeQueries = 3;
 constexpr Index kFewKeys = 12;
 constexpr Index kShortestKeyBlock = 96;
+constexpr Index kShortGroup = 2 * kStreams;
 
 // Few where memory sets the speed, so that it is read nearly in order.
 Index value_group_for(Index rows, const SequenceShape& shape, const Machine& machine) {
@@ -28,15 +29,18 @@ Index value_group_for(Index rows, const SequenceShape& shape, const Machine& mac
 }
 
 // Tiles for bf16 pairs are quick, so a group's set-up shows. Its size changes none of their sums.
-ThinReading groups_in_pairs(const ThinSource& source, const SequenceBlocking& blocking,
-                            bool crowded) {
-  const bool few = blocking.thin_rows <= kMemoryBoundRows;
-  if (crowded) return {few ? kStreams : kPairDotColumns, kStreams};
-  if (source.heads > 1) {
-    return {kPairDotColumns, !few && blocking.thin_rows <= 8 ? 8 : blocking.value_group};
-  }
+ThinReading groups_in_pairs(const ThinSource& source, const SequenceBlocking& blocking) {
+  if (source.heads > 1) return {32, 32};
   if (source.bytes <= 128) return {32, kLargestGroup};
-  return {32, few ? 8 : source.bytes <= 256 ? 32 : 16};
+  return {32, blocking.thin_rows <= kMemoryBoundRows ? 8 : source.bytes <= 256 ? 32 : 16};
+}
+
+// Long tokens wait in L1 while the heads take their turns, so only a few of them fit. Tiles for
+// pairs would rather take tall groups from L2, unless that upsets unbroken streams from memory.
+bool is_crowded(const ThinSource& source, Index rows, const Machine& machine) {
+  if (!machine.wide_zen || rows > kThinRowsOnePass) return false;
+  if (source.in_pairs && !(source.gapless && source.from_memory)) return false;
+  return source.bytes >= (source.type == DType::f32 ? 2048 : 4096);
 }
 
 // Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
@@ -129,21 +133,25 @@ Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine
 ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
                          const Machine& machine) {
   const Index rows = blocking.thin_rows;
-  // Long tokens wait in L1 while the heads take their turns, so only a few of them fit.
-  const bool crowded = machine.wide_zen && rows <= kThinRowsOnePass && source.bytes >= 4096;
-  ThinReading reading = {crowded ? kStreams : kDotGroup, blocking.value_group};
-  if (source.in_pairs) reading = groups_in_pairs(source, blocking, crowded);
+  if (is_crowded(source, rows, machine)) {
+    const Index value_group = source.in_pairs ? kShortGroup : blocking.value_group;
+    return {kShortGroup, value_group, kShortGroup / 2, value_group / 2};
+  }
+  ThinReading reading = source.in_pairs ? groups_in_pairs(source, blocking)
+                                        : ThinReading{kDotGroup, blocking.value_group};
   // One f32 row along one head does little but load, and most hardware follows that by itself.
-  if (rows == 1 && source.heads == 1 && source.gapless_f32 && !machine.wide_zen) return reading;
+  const bool plain = source.heads == 1 && source.gapless && source.type == DType::f32;
+  if (rows == 1 && plain && !machine.wide_zen) return reading;
   // A longer lead would crowd the L1 cache.
   const Index lead = (machine.wide_zen ? 10240 : 3072) / std::max(source.bytes, kCacheLine);
   const auto lead_of = [&](Index group) {
-    return crowded ? kStreams : round_up(std::max(lead, group * 3 / 4), kStreams);
+    return round_up(std::max(lead, group * 3 / 4), kStreams);
   };
   // Keys that take several passes are wanted all at once by the first, so they are fetched sooner
   // if they are short enough to wait in L1.
   const bool sooner = rows > kThinRowsOnePass && source.bytes <= 512;
-  reading.key_lead = std::max(lead_of(kDotGroup), sooner ? 2 * kDotGroup : 0);
+  const Index keys_at_once = source.heads > 1 ? reading.key_group : kDotGroup;
+  reading.key_lead = std::max(lead_of(keys_at_once), sooner ? 2 * kDotGroup : 0);
   reading.value_lead = lead_of(reading.value_group);
   return reading;
 }
@@ -153,8 +161,14 @@ ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& block
 Index heads_per_task(const ThinLoad& load, int workers, const Machine& machine) {
   if (load.head_bytes == 0) return 1;
   const Index in_l2 = machine.caches.l2 / 4 / load.value_group / load.head_bytes;
-  const Index spare = workers > 1 ? load.tasks / (2 * Index{workers}) : load.kv_heads;
-  const Index most = std::clamp<Index>(std::min(in_l2, spare), 1, kMostHeads);
+  // A worker needs a second task to even out the work, unless all are heads of the same keys.
+  const Index rounds = load.tasks == load.kv_heads && load.tasks % workers == 0 ? 1 : 2;
+  const Index spare = workers > 1 ? load.tasks / (rounds * workers) : load.kv_heads;
+  // Many rows go over each group several times, and gain more from queries that stay in L1.
+  const Index in_l1 = machine.wide_zen && load.rows > 8
+                          ? machine.caches.l1 / 6 / std::max<Index>(load.rows * load.dim, 1)
+                          : kMostHeads;
+  const Index most = std::clamp<Index>(std::min({in_l1, in_l2, spare}), 1, kMostHeads);
   return even_size(load.kv_heads, ceil_div(load.kv_heads, most), 1);
 }
 

@@ -65,9 +65,11 @@ Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine
 // What thin panels read of each token.
 struct ThinSource {
   Index heads = 1;
-  Index bytes = 0;           // from the start of the first head to the end of the last
-  bool gapless_f32 = false;  // and each token follows the last
+  Index bytes = 0;       // from the start of the first head to the end of the last
+  bool gapless = false;  // each token follows the last
+  DType type = DType::f32;
   bool in_pairs = false;     // bf16 that is not widened
+  bool from_memory = false;  // the call's keys and values are too many for the caches
 };
 
 // A lead is how many rows a product prefetches ahead of itself. None of this changes a sum.
@@ -86,6 +88,8 @@ struct ThinLoad {
   Index kv_heads = 0;
   Index head_bytes = 0;  // from one head to the next; 0 unless a token's heads lie side by side
   Index value_group = 0;
+  Index rows = 0;  // of one head
+  Index dim = 0;
 };
 
 // For sequences that have no wide rows.
