@@ -38,4 +38,11 @@ constexpr Range piece(Index index, Index size, Index total) {
   return {index * size, std::min(total, (index + 1) * size)};
 }
 
+template <class Visit>
+constexpr void for_each_piece(Range whole, Index size, const Visit& visit) {
+  for (Index begin = whole.begin; begin < whole.end; begin += size) {
+    visit(Range{begin, std::min(begin + size, whole.end)});
+  }
+}
+
 }  // namespace attnkit

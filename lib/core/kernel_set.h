@@ -172,6 +172,13 @@ struct Affine {
   bool bypass_cache = false;
 };
 
+// One factor for all rows, or one for each.
+struct RowFactors {
+  float all = 0;
+  const float* each = nullptr;
+  float operator[](Index row) const { return each != nullptr ? each[row] : all; }
+};
+
 // What is added to one query's scores against a run of keys: -inf where a key is hidden.
 struct BiasRow {
   Range visible;  // counted from the first key, like `position`
@@ -274,7 +281,8 @@ struct KernelSet {
   // The same, transposed. The last source row is repeated up to `padded_count`, or a little past.
   void (*transpose)(const Rows& source, Index padded_count, const Matrix& out) = nullptr;
   // sums = alpha * sums + beta * addend. A factor of 0 does not read its term.
-  void (*add_scaled)(float alpha, const Matrix& sums, float beta, const Rows& addend) = nullptr;
+  void (*add_scaled)(float alpha, const Matrix& sums, RowFactors beta,
+                     const Rows& addend) = nullptr;
   void (*store)(const Matrix& values, const Affine&, const MutableRows& out) = nullptr;
   // out[lane][i] = panel[i][lane] * factors[lane] + 0, for an output of step 1. The panel is
   // readable up to a multiple of 8 rows.

@@ -25,6 +25,20 @@ Index leading_offset(const BasicView<Void>& view, int axes, Index index) {
   return offset + index * view.strides[0];
 }
 
+// Calls visit(i, address) for the i-th of some such items, and divides only where a run starts.
+template <class Void, class Visit>
+void for_each_item(const BasicView<Void>& view, int axes, Range items, const Visit& visit) {
+  while (axes > 0 && view.shape[axes - 1] == 1) --axes;
+  const Index run = axes > 0 ? view.shape[axes - 1] : 1;
+  const Index step = axes > 0 ? view.strides[axes - 1] * size_of(view.dtype) : 0;
+  for (Index item = items.begin; item < items.end;) {
+    auto* const first = view.address(leading_offset(view, axes, item));
+    const Index count = std::min(run - item % run, items.end - item);
+    for (Index i = 0; i < count; ++i) visit(item - items.begin + i, first + i * step);
+    item += count;
+  }
+}
+
 // A row runs along the last axis.
 inline Index row_count(const View& view) { return leading_count(view.shape, view.rank() - 1); }
 

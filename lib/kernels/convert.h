@@ -46,23 +46,34 @@ inline void widen(const Rows& source, const Matrix& out) {
 
 template <class T>
 struct AddScaled {
-  static void run(float alpha, const Matrix sums, float beta, const Rows addend) {
+  static void run(float alpha, const Matrix sums, const RowFactors betas, const Rows addend) {
     for (Index row = 0; row < addend.count; ++row) {
       const T* from = as<T>(addend[row]);
-      for (Index i = 0; i < addend.length; i += lanes()) {
-        V sum = alpha != 0 ? hn::Mul(splat(alpha), load(sums[row] + i)) : hn::Zero(kFloats);
+      float* to = sums[row];
+      const float beta = betas[row];
+      const auto old = [&](Index i) HWY_ATTR {
+        return alpha != 0 ? hn::Mul(splat(alpha), load(to + i)) : hn::Zero(kFloats);
+      };
+      Index i = 0;
+      if (beta != 0 && addend.step == 1) {
+        for (; i + lanes() <= addend.length; i += lanes()) {
+          put(hn::MulAdd(splat(beta), load_f32(kFloats, from + i), old(i)), to + i);
+        }
+      }
+      for (; i < addend.length; i += lanes()) {
+        V sum = old(i);
         if (beta != 0) {
           const V term =
               load_some_f32(kFloats, from + i * addend.step, addend.length - i, addend.step);
           sum = hn::MulAdd(splat(beta), term, sum);
         }
-        put(sum, sums[row] + i);
+        put(sum, to + i);
       }
     }
   }
 };
 
-inline void add_scaled(float alpha, const Matrix& sums, float beta, const Rows& addend) {
+inline void add_scaled(float alpha, const Matrix& sums, RowFactors beta, const Rows& addend) {
   for_type<AddScaled>(addend.type, alpha, sums, beta, addend);
 }
 

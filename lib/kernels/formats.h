@@ -42,7 +42,7 @@ inline float pack_f32_left(const Rows& source, Depth depth, float factor, const 
     transpose(source, source.count, packed.words);
   }
   if (factor != 1)
-    add_scaled(factor, packed.words, 0, packed.words.rows(extent.vectors, extent.depth));
+    add_scaled(factor, packed.words, {}, packed.words.rows(extent.vectors, extent.depth));
   return 0;
 }
 
@@ -58,7 +58,7 @@ inline float pack_f32_right(const Rows& source, Depth depth, float factor, const
   }
   narrow ? widen(source, packed.words) : to_panel(source, depth, packed.words);
   if (factor == 1) return 0;
-  add_scaled(factor, packed.words, 0, packed.words.rows(source.count, source.length));
+  add_scaled(factor, packed.words, {}, packed.words.rows(source.count, source.length));
   return 0;
 }
 

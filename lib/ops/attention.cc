@@ -46,20 +46,25 @@ void run_tasks(const AttentionSetup& setup, Tasks& tasks, const Partials& partia
 }
 
 void merge_splits(const AttentionSetup& setup, const AttentionTask& head, const Partials& partials,
-                  float* sums) {
+                  Arena arena) {
   const AttentionProblem& problem = setup.problem;
   const Index splits = head.blocking.splits;
   if (splits == 1) return;
-  for_each_row(problem, head, head.rows, [&](Index row, Index query_head, Index query) {
-    const auto part = [&](Index split) {
-      const Index partial = head.first_partial + row * splits + split;
-      return Part{partials.denominators[partial],
-                  partials.values.from(partial, 0).rows(1, problem.v_dim())};
+  const Index together = rows_merged_together(problem.v_dim());
+  const MergeScratch scratch(arena, together, problem.v_dim(), setup.kernels.panel_width);
+  for_each_piece(head.rows, together, [&](Range rows) {
+    const Index first = head.first_partial + rows.begin * splits;
+    const auto values_of = [&](Index split) {
+      const Matrix values = {partials.values[first + split], splits * partials.values.stride};
+      return values.rows(rows.size(), problem.v_dim());
     };
-    std::byte* out = nullptr;
-    store_lse(problem, head, query_head, query,
-              merge_row(setup.kernels, splits, part, sums,
-                        query_rows(problem, head, {row, row + 1}, problem.out, &out)));
+    std::array<std::byte*, kMostMergedRows> out;
+    merge_rows(setup.kernels, splits, partials.denominators + first, values_of, scratch,
+               query_rows(problem, head, rows, problem.out, out.data()));
+    if (!problem.lse) return;
+    for_each_row(problem, head, rows, [&](Index i, Index query_head, Index query) {
+      store_lse(problem, head, query_head, query, scratch.totals[i]);
+    });
   });
 }
 
@@ -89,13 +94,16 @@ void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
     fetch_for_reading(partial_memory.data(), partial_arena.used());
   }
 
-  const Index padded = round_up(problem.v_dim(), kernels.panel_width);
+  const Index width = kernels.panel_width;
+  const Index padded = round_up(problem.v_dim(), width);
   const int workers = workers_for(16 * static_cast<double>(plan.partials() * (padded + 64)),
                                   plan.schedule().workers);
-  executor.run({problem.batch() * problem.kv_heads(), workers}, 4 * padded, Subnormals::flush,
+  const Index bytes =
+      bytes_for<MergeScratch>(rows_merged_together(problem.v_dim()), problem.v_dim(), width);
+  executor.run({problem.batch() * problem.kv_heads(), workers}, bytes, Subnormals::flush,
                [&](Index task, Arena arena) {
                  merge_splits(call, plan.head(task / problem.kv_heads(), task % problem.kv_heads()),
-                              partials, arena.take<float>(padded));
+                              partials, arena);
                });
 }
 

@@ -31,7 +31,7 @@ bool GemmTask::move_to_next_matrix() {
 
 void GemmTask::write_out(const Matrix& sums, Range part_rows, Range part_columns) const {
   if (job.alpha != 1 || job.beta != 0) {
-    kernels.add_scaled(job.alpha, sums, job.beta, rows_of(View(out), part_rows, part_columns));
+    kernels.add_scaled(job.alpha, sums, {job.beta}, rows_of(View(out), part_rows, part_columns));
   }
   Affine affine;
   if (bias != nullptr && job.bias_by_row) {

@@ -110,7 +110,7 @@ void mix_block(const GemmTask& task, const GemmPlan& plan, Index block, const Th
 }
 
 void add_block(const GemmTask& task, const Matrix& block_sums, const Matrix& sums) {
-  task.kernels.add_scaled(1, sums, 1, block_sums.rows(task.rows.size(), task.columns.size()));
+  task.kernels.add_scaled(1, sums, {1}, block_sums.rows(task.rows.size(), task.columns.size()));
 }
 
 // The task's sums, for a right operand whose depth runs across its rows.

@@ -66,6 +66,21 @@ TEST_CASE("same bits: bf16 decode on long tokens, in short groups if they pass t
   }
 }
 
+TEST_CASE("same bits: a merge that is prefetched only if it passes the caches") {
+  Random random(1);
+  const Dims shape = {3, 7, 41, 70};
+  const std::array outputs = {random.input(shape, DType::f32), random.input(shape, DType::bf16)};
+  const std::array lses = {random.normals({3, 7, 41}), random.normals({3, 7, 41})};
+  const auto bind = [&](const Context& context) {
+    return [&](const MutableView& out) {
+      merge(context, std::array<View, 2>{outputs[0], outputs[1]},
+            std::array<View, 2>{lses[0], lses[1]}, out);
+    };
+  };
+  for (const Subject& subject : kernel_subjects())
+    check_any_caches(subject, {"merge", shape, bind});
+}
+
 TEST_CASE("same bits: a softmax that is written past the caches, whether or not it is aligned") {
   Random random(1);
   for (const Index length : {208, 197, 1501, 4001, 4096, 5000}) {
