@@ -220,6 +220,26 @@ Case merge_case(DType type) {
           (kShards + 1) * elements * size_of(type), prepare};
 }
 
+Case append_case(const std::string& name, Index batch, Index length, DType type) {
+  const KVCacheOptions shape{.pages = batch * (length / 64 + 1),
+                             .page_size = 64,
+                             .kv_heads = 8,
+                             .dim = 128,
+                             .dtype = type};
+  const Dims tokens{batch * length, shape.kv_heads, shape.dim};
+  const auto prepare = [=](const Context& context) -> Call {
+    const auto cache = std::make_shared<KVCache>(context, shape);
+    std::vector<KVCache::SequenceId> sequences(batch);
+    std::ranges::generate(sequences, [&] { return cache->add_sequence(); });
+    return [=, starts = even_starts(batch, length), k = Tensor(type, tokens),
+            v = Tensor(type, tokens)] {
+      cache->append(sequences, starts, k.view, v.view);
+      for (const auto sequence : sequences) cache->truncate(sequence, 0);
+    };
+  };
+  return {case_name("append/" + name, type), 0, 4 * element_count(tokens) * size_of(type), prepare};
+}
+
 }  // namespace
 
 void add_attention_cases(std::vector<Case>& cases) {
@@ -231,7 +251,11 @@ void add_attention_cases(std::vector<Case>& cases) {
     for (const DType type : kFloatTypes) cases.push_back(layer_case(row, type, Precision::exact));
     cases.push_back(layer_case(row, DType::f32, Precision::fast));
   }
-  for (const DType type : kFloatTypes) cases.push_back(merge_case(type));
+  for (const DType type : kFloatTypes) {
+    cases.push_back(merge_case(type));
+    cases.push_back(append_case("prompt", 1, 2048, type));
+    cases.push_back(append_case("step", 32, 1, type));
+  }
 }
 
 void add_sweep_cases(std::vector<Case>& cases) {

@@ -44,12 +44,15 @@ struct Context::State {
         target(target_for(options)),
         executor(threads_for(options), options.parallel_for) {
     require(options.backend.create != nullptr, "backend is empty");
-    backend = options.backend.create({target.kernels, executor, cache_sizes()});
+    backend = options.backend.create(setup());
   }
+
+  BackendSetup setup() { return {target.kernels, executor, caches}; }
 
   std::string backend_name;
   ChosenTarget target;
   Executor executor;
+  CacheSizes caches = cache_sizes();
   std::unique_ptr<Backend> backend;
 };
 
@@ -61,7 +64,7 @@ std::string_view Context::target() const { return state_->target.name; }
 int Context::threads() const { return state_->executor.threads(); }
 
 Backend& backend_of(const Context& context) { return *context.state_->backend; }
-const KernelSet& kernels_of(const Context& context) { return context.state_->target.kernels; }
+BackendSetup setup_of(const Context& context) { return context.state_->setup(); }
 
 std::string_view version() { return ATTNKIT_VERSION; }
 

@@ -5,11 +5,10 @@
 #include <vector>
 
 #include "core/backend.h"
-#include "core/buffer.h"
-#include "core/layout.h"
 #include "core/page_table.h"
 #include "dispatch/checks.h"
-#include "ops/convert.h"
+#include "ops/blocking/machine.h"
+#include "ops/cache_pages.h"
 
 namespace attnkit {
 namespace {
@@ -27,33 +26,6 @@ KVCacheOptions checked(KVCacheOptions options) {
   options.v_dim = v_dim;
   return options;
 }
-
-// Keys or values: [pages, kv_heads, page_size, dim]. In memory the heads come first, so that pages
-// which were taken in order are one stream for each head.
-class Pages {
- public:
-  Pages(const KVCacheOptions& options, Index dim)
-      : view_(MutableView(nullptr, options.dtype,
-                          {options.kv_heads, options.pages, options.page_size, dim})
-                  .transposed(0, 1)),
-        buffer_(element_count(view_.shape) * size_of(options.dtype)) {
-    view_.data = buffer_.data();
-  }
-
-  const MutableView& view() const { return view_; }
-
-  // Some slots of a page, as [tokens, kv_heads, dim].
-  MutableView tokens(PageTable::Page page, Range slots) const {
-    return {view_.address(page * view_.strides[0] + slots.begin * view_.strides[2]),
-            view_.dtype,
-            {slots.size(), view_.shape[1], view_.shape[3]},
-            {view_.strides[2], view_.strides[1], 1}};
-  }
-
- private:
-  MutableView view_;
-  Buffer buffer_;
-};
 
 void check_batch(std::string_view name, std::span<const Index> starts, std::size_t sequences) {
   require(starts.size() == sequences + 1, name, " has ", starts.size(), " offsets but needs ",
@@ -76,22 +48,33 @@ struct KVCache::State {
     return reporting_allocation_failure(body);
   }
 
-  // Writes `source`'s rows to the newest tokens of a sequence.
-  void write(const Pages& pages, const PageTable::Entry& sequence, const View& source) const {
-    const Index first = sequence.length - source.shape[0];
-    for (Index token = first; token < sequence.length;) {
-      const Index slot = token % options.page_size;
-      const Index count = std::min(options.page_size - slot, sequence.length - token);
-      convert(kernels_of(context), sliced(source, 0, {token - first, token - first + count}),
-              pages.tokens(sequence.pages[token / options.page_size], {slot, slot + count}));
-      token += count;
-    }
+  // Fills the newest tokens of the sequences, which have grown already.
+  void write(std::span<const SequenceId> sequences, std::span<const Index> starts, const View& k,
+             const View& v) const {
+    const BackendSetup setup = setup_of(context);
+    const Index tokens = starts.back();
+    const double work =
+        kWorkPerLoad * product_of(2 * tokens, options.kv_heads, k.shape[2] + v.shape[2]);
+    const int workers = workers_for(work, setup.executor.threads());
+    const Index task_tokens = ceil_div(tokens, workers);
+    setup.executor.run({ceil_div(tokens, task_tokens), workers}, 0, Subnormals::keep,
+                       [&](Index task, Arena /*none*/) {
+                         const Range own = piece(task, task_tokens, tokens);
+                         auto i = std::ranges::upper_bound(starts, own.begin) - starts.begin() - 1;
+                         for (; starts[i] < own.end; ++i) {
+                           const PageTable::Entry& sequence = table.at(sequences[i]);
+                           const Range some = intersection(own, {starts[i], starts[i + 1]});
+                           const Index position = sequence.length - (starts[i + 1] - some.begin);
+                           keys.write(setup.kernels, k, some, sequence.pages, position);
+                           values.write(setup.kernels, v, some, sequence.pages, position);
+                         }
+                       });
   }
 
   Context context;
   KVCacheOptions options;
-  Pages keys;
-  Pages values;
+  CachePages keys;
+  CachePages values;
   PageTable table;
   std::mutex mutex;
   // Kept between calls to attend, so that a repeated one allocates nothing.
@@ -144,15 +127,17 @@ void KVCache::append(std::span<const SequenceId> sequences, std::span<const std:
     check_starts("starts", starts, k.shape[0]);
 
     for (const PageTable::Move& move : state.table.grow(sequences, starts)) {
-      for (const Pages* pages : {&state.keys, &state.values}) {
-        convert(kernels_of(state.context), pages->tokens(move.from, {0, move.tokens}),
-                pages->tokens(move.to, {0, move.tokens}));
-      }
+      state.keys.copy(move);
+      state.values.copy(move);
     }
-    for (std::size_t i = 0; i < sequences.size(); ++i) {
-      const PageTable::Entry& sequence = state.table.at(sequences[i]);
-      state.write(state.keys, sequence, sliced(tidy(k), 0, {starts[i], starts[i + 1]}));
-      state.write(state.values, sequence, sliced(tidy(v), 0, {starts[i], starts[i + 1]}));
+    try {
+      if (k.shape[0] > 0) state.write(sequences, starts, tidy(k), tidy(v));
+    } catch (...) {  // from the threads
+      for (std::size_t i = 0; i < sequences.size(); ++i) {
+        const Index added = starts[i + 1] - starts[i];
+        state.table.truncate(sequences[i], state.table.at(sequences[i]).length - added);
+      }
+      throw;
     }
   });
 }

@@ -55,6 +55,6 @@ class Backend {
 };
 
 Backend& backend_of(const Context& context);
-const KernelSet& kernels_of(const Context& context);
+BackendSetup setup_of(const Context& context);
 
 }  // namespace attnkit

@@ -63,20 +63,30 @@ Rows narrow_in_place(const KernelSet& kernels, const Matrix& values, Index count
   return {out.type, count, length, 1, out.first, out.stride};
 }
 
-void convert(const KernelSet& kernels, const View& from, const MutableView& to) {
-  constexpr Index kChunk = 1024;
-  alignas(kCacheLine) std::array<float, kChunk + 128> values;  // room for the longest SVE vectors
-  const Matrix buffer = {values.data(), 0};
-  const FloatMode mode(Subnormals::keep);
-  const Index length = from.shape[-1];
-  for (Index row = 0; row < row_count(from); ++row) {
-    const Rows source = {from.dtype, 1, length, from.strides[-1], row_address(from, row)};
-    const MutableRows out = {to.dtype, 1, length, to.strides[-1], row_address(to, row)};
-    for (Index chunk = 0; chunk < ceil_div(length, kChunk); ++chunk) {
-      kernels.widen(source.columns(piece(chunk, kChunk, length)), buffer);
-      kernels.store(buffer, {}, out.columns(piece(chunk, kChunk, length)));
-    }
+void convert_rows(const KernelSet& kernels, const Rows& from, const MutableRows& to) {
+  if (from.type == to.type && from.step == 1 && to.step == 1) {
+    const Index bytes = from.length * size_of(from.type);
+    for (Index row = 0; row < from.count; ++row) std::copy_n(from[row], bytes, to[row]);
+    return;
   }
+  constexpr Index kChunk = 2048;
+  alignas(kCacheLine) std::array<float, kChunk + 128> values;  // room for the longest SVE vectors
+  for_each_piece({0, from.length}, kChunk, [&](Range columns) {
+    const Matrix buffer = {values.data(), round_up(columns.size(), kernels.lanes)};
+    for_each_piece({0, from.count}, std::max<Index>(kChunk / buffer.stride, 1), [&](Range rows) {
+      kernels.widen(from.slice(rows).columns(columns), buffer);
+      kernels.store(buffer, {}, to.slice(rows).columns(columns));
+    });
+  });
+}
+
+void convert(const KernelSet& kernels, const View& from, const MutableView& to) {
+  if (from.rank() == 1) return convert(kernels, with_axis(from, 0), with_axis(to, 0));
+  const FloatMode mode(Subnormals::keep);
+  const Range rows = {0, from.shape[0]};
+  const Range columns = {0, from.shape[1]};
+  if (columns.empty()) return;
+  convert_rows(kernels, rows_of(from, rows, columns), rows_of(to, rows, columns));
 }
 
 }  // namespace attnkit

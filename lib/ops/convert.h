@@ -49,7 +49,10 @@ Matrix left_operand(const Format& format, const PackSource& block, const Matrix&
 // Rounds rows of scratch to bf16, each at the start of its own room.
 Rows narrow_in_place(const KernelSet& kernels, const Matrix& values, Index count, Index length);
 
-// Copies `from` to `to`, which has the same shape and any floating-point type.
+// Copies `from` to `to`, which has the same shape and any floating-point type. It rounds as the
+// thread's floating-point mode says.
+void convert_rows(const KernelSet& kernels, const Rows& from, const MutableRows& to);
+// The same for a vector or a matrix, in a mode of its own.
 void convert(const KernelSet& kernels, const View& from, const MutableView& to);
 
 }  // namespace attnkit

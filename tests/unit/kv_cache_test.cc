@@ -1,4 +1,5 @@
 #include <map>
+#include <stdexcept>
 
 #include "support/attention_case.h"
 
@@ -138,6 +139,58 @@ TEST_CASE("KVCache: random histories match a model without pages") {
       trial.free_everything();
     });
   }
+}
+
+// Enough tokens for several threads, whose shares begin inside pages and inside sequences.
+struct LargeAppend {
+  static constexpr KVCacheOptions kOptions = {
+      .pages = 100, .page_size = 16, .kv_heads = 4, .dim = 96, .dtype = DType::f16};
+
+  Tensor attend(const KVCache& cache) const {
+    Tensor out(q.shape);
+    cache.attend(ids, Indices{0, 1, 2, 3, 4}, q, out);
+    return out;
+  }
+  KVCache with_three_tokens_each(const Context& context) const {
+    KVCache cache(context, kOptions);
+    for (const Id id : ids) CHECK(cache.add_sequence() == id);
+    cache.append(ids, Indices{0, 3, 6, 9, 12}, v.slice(0, 0, 12), k.slice(0, 0, 12));
+    return cache;
+  }
+
+  Random random{1};
+  std::array<Id, 4> ids = {0, 1, 2, 3};
+  Indices starts = {0, 700, 700, 701, 1203};
+  Tensor q = random.normals({4, 4, 96});
+  Tensor k = random.normals({1203, 4, 96});
+  Tensor v = random.normals({1203, 4, 96}).contiguous(DType::f16);
+};
+
+TEST_CASE_FIXTURE(LargeAppend, "KVCache: threads store the same tokens as one does") {
+  for (const Subject& subject : kernel_subjects()) {
+    CAPTURE(subject.name);
+    const auto result_with = [&](const Context& context) {
+      KVCache cache = with_three_tokens_each(context);
+      cache.append(ids, starts, k, v);
+      return attend(cache);
+    };
+    const Tensor expected = result_with(subject.context(1));
+    CHECK_SAME_BITS(result_with(subject.context(2)), expected);
+    CHECK_SAME_BITS(result_with(subject.serial_context(7)), expected);
+  }
+}
+
+TEST_CASE_FIXTURE(LargeAppend, "KVCache: an append whose threads fail changes no sequence") {
+  const auto failing = [](std::size_t, void (*)(void*, std::size_t), void*) {
+    throw std::runtime_error("no threads");
+  };
+  KVCache cache = with_three_tokens_each(Context({.threads = 2, .parallel_for = failing}));
+  const Tensor before = attend(cache);
+  const Index free_before = cache.free_pages();
+  CHECK_THROWS_WITH(cache.append(ids, starts, k, v), "no threads");
+  for (const Id id : ids) CHECK(cache.length(id) == 3);
+  CHECK(cache.free_pages() == free_before);
+  CHECK_SAME_BITS(attend(cache), before);
 }
 
 // Three pages of two one-element tokens. With a zero query, attention gives the mean of the values.

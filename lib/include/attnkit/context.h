@@ -12,7 +12,6 @@ namespace attnkit {
 
 class Backend;
 struct BackendSetup;
-struct KernelSet;
 
 std::string_view version();
 std::string cpu_name();
@@ -63,7 +62,7 @@ class Context {
 
  private:
   friend Backend& backend_of(const Context& context);
-  friend const KernelSet& kernels_of(const Context& context);
+  friend BackendSetup setup_of(const Context& context);
   struct State;
   std::shared_ptr<State> state_;
 };
