@@ -16,17 +16,21 @@ struct Widen {
         put(load_f32(kFloats, from + i), out[row] + i);
     }
   }
-  static HWY_INLINE void one_vector(const Rows source, const Matrix out) {
+  template <Index kVectors>
+  static HWY_INLINE void part_panel(const Rows source, const Matrix out) {
+    const Index last = (kVectors - 1) * lanes();
     for (Index row = 0; row < source.count; ++row) {
-      put(load_some_f32(kFloats, as<T>(source[row]), source.length), out[row]);
+      const T* from = as<T>(source[row]);
+      if (kVectors > 1) put(load_f32(kFloats, from), out[row]);
+      put(load_some_f32(kFloats, from + last, source.length - last), out[row] + last);
     }
   }
   static void run(const Rows source, const Matrix out) {
-    if (source.step == 1 && source.length > 0 && source.length <= lanes() &&
-        source.table == nullptr)
-      return one_vector(source, out);
-    if (source.step == 1 && source.length == panel_width() && source.table == nullptr)
-      return panel(source, out);
+    if (source.step == 1 && source.table == nullptr && source.length > 0) {
+      if (source.length == panel_width()) return panel(source, out);
+      if (source.length <= lanes()) return part_panel<1>(source, out);
+      if (source.length < 2 * lanes()) return part_panel<2>(source, out);
+    }
     const Index whole = source.step == 1 ? round_down(source.length, lanes()) : 0;
     for (Index row = 0; row < source.count; ++row) {
       const T* from = as<T>(source[row]);

@@ -5,6 +5,7 @@
 
 #include "core/layout.h"
 #include "ops/convert.h"
+#include "ops/depth_spans.h"
 #include "ops/thin_gemm.h"
 #include "ops/tiled_gemm.h"
 
@@ -50,6 +51,14 @@ void run_job(const BackendSetup& setup, const GemmJob& job, const GemmShape& sha
   run_tiled_gemm(setup, job, plan, arithmetic_for(setup.kernels, job));
 }
 
+void run_unpacked(const BackendSetup& setup, const GemmJob& job, const GemmShape& shape) {
+  const DepthSpans spans = spans_for(shape);
+  if (spans.count == 1) return run_job(setup, job, shape);
+  run_in_spans(setup, job, spans, [](const BackendSetup& same, const GemmJob& part) {
+    run_job(same, part, shape_of(same.kernels, part));
+  });
+}
+
 void transpose(GemmJob& job) {
   std::swap(job.left, job.right);
   job.out = job.out.transposed();
@@ -83,9 +92,9 @@ void run_gemm(const BackendSetup& setup, const GemmProblem& problem) {
   // The transposed product serves an output that is stored by columns, and one of few columns.
   if (column_major(job.out)) transpose(job);
   const GemmShape shape = shape_of(setup.kernels, job);
-  if (!has_too_few_columns(shape, machine_of(setup))) return run_job(setup, job, shape);
+  if (!has_too_few_columns(shape, machine_of(setup))) return run_unpacked(setup, job, shape);
   transpose(job);
-  run_job(setup, job, shape_of(setup.kernels, job));
+  run_unpacked(setup, job, shape_of(setup.kernels, job));
 }
 
 TiledLinear::TiledLinear(const BackendSetup& setup, const LinearWeights& weights)

@@ -210,6 +210,20 @@ TEST_CASE(
   CHECK_FALSE(shares_depth(640, 4096, kCores));
 }
 
+TEST_CASE("plan: a small output of great depth has a span of it for each of 64 cores") {
+  const DepthSpans spans = spans_for({1, 32, 24, 1'000'003, RightLayout::along});
+  CHECK(spans.count == kCores);
+  CHECK(1'000'003 - spans.count * spans.depth < spans.depth / 4);
+  for (const Machine& machine : kMachines) {
+    const GemmPlan plan =
+        plan_gemm({spans.count, 32, 24, spans.depth, RightLayout::along}, machine);
+    CHECK(plan.schedule.workers == kCores);
+    CHECK(plan.schedule.tasks == kCores);
+  }
+  CHECK(spans_for({1, 32, 24, 768}).count == 1);
+  CHECK(spans_for({1, 1, 4096, 16'384}).count == 1);
+}
+
 TEST_CASE("plan: two threads get equal parts of a shared depth, and of an odd batch") {
   Machine machine = kMachines[0];
   machine.threads = 2;

@@ -71,7 +71,7 @@ def test_short_sequences_with_very_sharp_scores(length, dim):
     )
 
 
-PRODUCTS = [(1, 4096, 512), (8, 4096, 256), (130, 768, 200), (64, 8192, 64)]
+PRODUCTS = [(1, 4096, 512), (8, 4096, 256), (130, 768, 200), (64, 8192, 64), (9, 50001, 7)]
 
 
 @every_type

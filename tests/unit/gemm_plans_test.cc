@@ -8,7 +8,7 @@ namespace {
 TEST_CASE("gemm: few rows on an operand too deep for one block and too large for the caches") {
   Random random(3);
   constexpr Index kDepth = 8203;
-  const Index n = 10 + rounds(120);
+  const Index n = 10 + rounds(250);  // in full, too wide to be summed in spans
   for (const Tensor& b : {random.normals({kDepth, n}), random.normals({n, kDepth}).swapped()}) {
     for (const Index m : {1, 3, 4, 5, 7, 11, 12, 16, 17, 32, 33, 37}) {
       if (m < 10 + rounds(30)) check_gemm(random.normals({m, kDepth}), b, Tensor({m, n}));
@@ -194,6 +194,20 @@ TEST_CASE("gemm: few columns, on left rows from memory that are loaded a slice a
 TEST_CASE("gemm: a few rows on a large operand whose rows are too short to be streams") {
   Random random(9);
   check_gemm(random.normals({2, 17'203}), random.normals({17'203, 61}), Tensor({2, 61}));
+}
+
+TEST_CASE("gemm: a small output of great depth, which is a sum over spans and what they leave") {
+  for_each_seed(16, [](Random& random) {
+    const Index m = random.between(3, 40);
+    const Index n = random.between(14, 40);
+    const Index k = random.pick({4096, 4097, 4159, 17'003});
+    const DType type = random.pick({DType::f32, DType::f32, DType::bf16, DType::f16});
+    const Tensor a = random.input({m, k}, type);
+    const Tensor b = random.input({k, n}, type);
+    const Tensor bias = random.normals({n});
+    check_gemm(a, b, random.output({m, n}, type), {.bias = bias});
+    check_gemm(a, b, random.normals({n, m}).swapped(), {.alpha = -0.7F, .beta = 2, .bias = bias});
+  });
 }
 
 TEST_CASE("gemm: a batch of matrices so small that a task takes several") {

@@ -164,7 +164,7 @@ TEST_CASE("same bits: a thin gemm whose threads share the depth") {
   Random random(7);
   // A wide Zen shares out the columns of the first, and the depth of the others.
   for (const auto& [m, n, k] :
-       {std::array<Index, 3>{4, 4200, 521}, {5, 1100, 1021}, {2, 107, 2563}}) {
+       {std::array<Index, 3>{4, 4200, 521}, {5, 1100, 1021}, {2, 263, 2563}}) {
     const Tensor bias = random.normals({n});
     const Tensor b = random.normals({k, n});
     const Tensor a = random.normals({m, k});

@@ -2,6 +2,7 @@
 #include "ops/blocking/gemm.h"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
 
 namespace attnkit {
@@ -233,6 +234,23 @@ bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
   if (shape.in_bf16 && !machine.wide_zen) return false;  // thin products would forgo AMX
   if (!wastes_lanes(n, machine)) return false;
   return n <= 12 || (n <= 24 && (shape.left_by_columns || shape.k >= 32 * n));
+}
+
+// Tasks that shared out a small output would each read most of both operands.
+DepthSpans spans_for(const GemmShape& shape) {
+  if (shape.batch > 1 || std::max(shape.m, shape.n) > 256) return {};
+  // A few rows are cheap to read again, and their dot products want long streams.
+  if (shape.right == RightLayout::along && shape.m <= kMostThinRows && shape.n > 32) return {};
+  // A span repays a thread, and is much larger than the result that it leaves behind.
+  const double step_work =
+      product_of(2, shape.m, shape.n) + kWorkPerLoad * product_of(1, shape.m + shape.n);
+  const Index least = std::max({static_cast<Index>(kWorkPerThread / step_work),
+                                16 * std::min(shape.m, shape.n), Index{1024}});
+  if (shape.k < 2 * least) return {};
+  // Few cores do best on long spans. A power of two shares out evenly on most machines.
+  const Index most = std::clamp<Index>(shape.k / std::max<Index>(least, 4096), 2, 64);
+  const auto count = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(most)));
+  return {count, round_down(shape.k / count, kDepthUnit)};
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {

@@ -72,8 +72,18 @@ inline constexpr Index kMostDotParts = 4;
 // Whether the transposed product would be faster, though it has to scatter its output.
 bool has_too_few_columns(const GemmShape& shape, const Machine& machine);
 
+// A small output of great depth is the sum of a batch of products, each over a span of the depth.
+// What the spans leave over is one more product.
+struct DepthSpans {
+  Index count = 1;
+  Index depth = 0;
+};
+DepthSpans spans_for(const GemmShape& shape);
+
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine);
 // Its second half, which completes a plan that says only how the operands are read.
 GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& machine);
+// The tasks that add up so many m × n results.
+GemmPlan plan_sum_of_spans(Index spans, Index m, Index n, const Machine& machine);
 
 }  // namespace attnkit

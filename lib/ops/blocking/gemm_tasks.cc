@@ -62,8 +62,7 @@ Index most_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& 
 // pieces of rows can take twice as long, so those are worth a less even share.
 bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, int workers) {
   if (!mixes(shape, plan) || shape.batch > 1 || workers == 1) return false;
-  const Index least_depth = is_past_l2(shape) ? 4 * shape.n : 3072;
-  if (!plan.from_memory && shape.k < least_depth) return false;
+  if (!plan.from_memory && (!is_past_l2(shape) || shape.k < 4 * shape.n)) return false;
   const bool short_pieces = shape.n < workers * kMostColumns / 2;
   if (plan.prefetches_columns && !short_pieces) return false;
   const Index blocks = ceil_div(shape.k, plan.depth_block);
@@ -166,6 +165,17 @@ GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& ma
   best.unsliced_group_columns = unsliced_group_columns(shape, best, machine);
   join_matrices(best, shape, work);
   return best;
+}
+
+GemmPlan plan_sum_of_spans(Index spans, Index m, Index n, const Machine& machine) {
+  const int workers = workers_for(kWorkPerLoad * product_of(spans, m, n), machine.threads);
+  const Index rows = ceil_div(m, workers);
+  const Index tasks = ceil_div(m, rows);
+  return {.schedule = {tasks, workers},
+          .rows = rows,
+          .columns = n,
+          .row_blocks = tasks,
+          .column_blocks = 1};
 }
 
 }  // namespace attnkit

@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace attnkit {
-namespace {
-
-// About five microseconds of one core, which is what handing work to another thread can cost.
-constexpr double kWorkPerThread = 500e3;
-
-}  // namespace
 
 Machine machine_of(const BackendSetup& setup) {
   return {setup.kernels.panel_width, setup.kernels.tile_rows,    setup.caches,

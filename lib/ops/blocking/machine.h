@@ -49,6 +49,9 @@ Matrix take_matrix(Arena& arena, Index rows, Index length, Index panel_width);
 // One for scratch that is read down its columns: an odd number of cache lines.
 constexpr Index column_stride(Index length) { return round_up(length, 16) | 16; }
 
+// About five microseconds of one core, which is what handing work to another thread can cost.
+inline constexpr double kWorkPerThread = 500e3;
+
 // The threads worth waking for `work`, in floating-point operations or the time that as many take.
 int workers_for(double work, int threads);
 
