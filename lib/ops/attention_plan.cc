@@ -16,6 +16,16 @@ Index bytes_between_adjacent_heads(const AttentionProblem& problem) {
   return bytes;
 }
 
+bool is_read_in_place(const AttentionProblem& problem, const Machine& machine) {
+  if (problem.paged() || problem.precision == Precision::fast) return false;
+  if (problem.k.strides[3] != 1 || problem.v.strides[3] != 1) return false;
+  const auto spacing_of = [](const View& view) {
+    const Index size = size_of(view.dtype);
+    return RowSpacing{view.dtype, view.shape[3] * size, view.strides[2] * size};
+  };
+  return packs_neither(spacing_of(problem.k), spacing_of(problem.v), machine);
+}
+
 }  // namespace
 
 KeyRanges keys_of(const AttentionProblem& problem, const Sequence& sequence, Range rows) {
@@ -47,8 +57,12 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
       heads_adjoin_(problem.paged() || bytes_between_adjacent_heads(problem) > 0) {
   double work = 0;
   double keys = 0;
-  AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
-                        problem.precision == Precision::fast};
+  AttentionLoad load = {0,
+                        problem.dim(),
+                        problem.v_dim(),
+                        problem.windowed(),
+                        problem.precision == Precision::fast,
+                        is_read_in_place(problem, machine)};
   Index tallest = 1;
   Index value_group = 0;
   for (Index b = 0; b < problem.batch(); ++b) {

@@ -130,15 +130,19 @@ void AttentionLoop::attend_wide(Panel& panel, Index block_number, const Upcoming
     arithmetic.right.pack(scores.rows(keys.size(), width_), Depth::across_rows, 1, weights_,
                           block_.work());
   }
+  const Matrix values = block.values_by_columns ? block.values.words.from(skipped, 0)
+                                                : left.left_from(block.values.words, 0, skipped);
   arithmetic.multiply(
-      {.left = {left.left_from(block.values.words, 0, skipped), block.values.scales},
+      {.left = {values, block.values.scales},
        .right = in_f32 ? Operand{scores} : weights_,
        .rows = problem_.v_dim(),
        .depth = keys.size(),
        .sums = panel.sums,
        .carry = panel.has_sums ? panel.running.carry : nullptr,
+       .next_right = block.values_by_columns ? scores_ : nullptr,  // those tiles always fetch one
        .upcoming = upcoming.share(1, 2),
-       .narrow = narrow});
+       .narrow = narrow,
+       .left_by_columns = block.values_by_columns});
   panel.has_sums = true;
 }
 

@@ -21,11 +21,13 @@ struct AttentionSetup {
   bool thin_in_bf16;       // thin panels use dot_bf16_pairs and mix_bf16_pairs
 };
 
-// Left operands for the two products of a wide panel.
+// Left operands for the two products of a wide panel. Either may be the caller's own rows.
 struct PackedBlock {
-  Operand keys;        // [key][dim]
-  Operand values;      // [v_dim][key]
-  Matrix key_storage;  // `keys` may be the caller's own instead
+  Operand keys;    // [key][dim]
+  Operand values;  // [v_dim][key], unless it is by columns
+  bool values_by_columns = false;
+  Matrix key_storage;
+  Matrix value_storage;
   float key_norm = 0;
   float value_norm = 0;
   bool ready = false;

@@ -128,6 +128,20 @@ TEST_CASE("plan: one head of one long sequence keeps 64 cores busy") {
   }
 }
 
+TEST_CASE("plan: tasks are short where nothing is packed, which needs rows that share no sets") {
+  Machine machine = kMachines[1];
+  machine.threads = 1;
+  machine.wide_zen = true;
+  const auto rows_of_a_task = [&](const View& x) {
+    AttentionPlan::Entry entry;
+    const AttentionProblem problem = {.q = x, .k = x, .v = x};
+    return AttentionPlan(problem, machine, &entry).task(0).rows.size();
+  };
+  CHECK(rows_of_a_task(heads_of(1, 1, 4096, 512)) == 256);
+  CHECK(rows_of_a_task(heads_of(1, 4096, 12, 64).transposed(1, 2)) == 256);
+  CHECK(rows_of_a_task(heads_of(1, 4096, 8, 128).transposed(1, 2)) == 1024);
+}
+
 TEST_CASE("plan: a causal sequence has its short panel first, where there are fewest keys") {
   const auto spare_lanes = [](Index left, Index right) {
     const View x = heads_of(1, 1, 65, 64);

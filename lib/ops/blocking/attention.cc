@@ -114,12 +114,29 @@ double attention_work(const SequenceShape& shape) {
          (rows * keys * (2 * elements + kWorkPerExp) + kWorkPerLoad * elements * (rows + keys));
 }
 
+// Rows that alias in the cache and have gaps between them would get only part of L2.
+Aliasing key_aliasing(const RowSpacing& keys, const Machine& machine) {
+  const bool accepts = machine.wide_zen && keys.type == DType::f32 && keys.stride == keys.length;
+  return accepts ? Aliasing::accept_two_sets : Aliasing::avoid;
+}
+
+bool reads_values_in_place(const RowSpacing& values, const Machine& machine) {
+  return machine.wide_zen && values.type == DType::f32 &&
+         (values.stride == values.length || !is_too_crowded(values.stride, Aliasing::avoid));
+}
+
+bool packs_neither(const RowSpacing& keys, const RowSpacing& values, const Machine& machine) {
+  return reads_values_in_place(values, machine) && keys.type == DType::f32 &&
+         !is_too_crowded(keys.stride, key_aliasing(keys, machine));
+}
+
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine) {
   // Many rows spread the cost of packing the keys. Where rows see different keys there is less to
-  // gain, so queries and sums keep to half of L2 if they can.
+  // gain, so queries and sums keep to half of L2 if they can. With no packing, fewer are better.
   const Index elements = std::max<Index>(load.dim + load.v_dim, 1);
-  const Index rows =
+  const Index packed_rows =
       load.uneven ? std::clamp<Index>(machine.caches.l2 / 8 / elements, 512, 1024) : 1024;
+  const Index rows = load.in_place ? 256 : packed_rows;
   const Index coarser = load.fast || (!load.uneven && elements >= 512) ? 2 : 1;
   const Index most = (load.fast ? 2 : 1) * rows / machine.panel_width;
   if (workers == 1) return most;

@@ -52,12 +52,25 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
 
 double attention_work(const SequenceShape& shape);
 
+// How evenly spaced keys or values lie, in bytes.
+struct RowSpacing {
+  DType type = DType::f32;
+  Index length = 0;
+  Index stride = 0;
+};
+
+// Which of those wide panels read where they lie. That changes no sum.
+Aliasing key_aliasing(const RowSpacing& keys, const Machine& machine);
+bool reads_values_in_place(const RowSpacing& values, const Machine& machine);
+bool packs_neither(const RowSpacing& keys, const RowSpacing& values, const Machine& machine);
+
 struct AttentionLoad {
   Index panels = 0;  // in the whole call, counting each head and split
   Index dim = 0;
   Index v_dim = 0;
-  bool uneven = false;  // some rows see many more keys than others
-  bool fast = false;    // keys cost several times as much to pack
+  bool uneven = false;    // some rows see many more keys than others
+  bool fast = false;      // keys cost several times as much to pack
+  bool in_place = false;  // and here nothing: keys and values are read where they lie
 };
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine);
