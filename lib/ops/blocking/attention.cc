@@ -6,8 +6,6 @@ namespace attnkit {
 namespace {
 
 constexpr Index kMostHeads = 32;
-// Up to here, packing keys and values would cost more than wide panels gain.
-constexpr Index kMostThinQueries = 28;
 // So few thin rows wait for memory in any type.
 constexpr Index kMemoryBoundRows = 2;
 // The tasks that a few queries on many keys are split into, at most.
@@ -17,6 +15,11 @@ constexpr Index kMostDecodeQueries = 3;
 constexpr Index kFewKeys = 12;
 constexpr Index kShortestKeyBlock = 96;
 constexpr Index kShortGroup = 2 * kStreams;
+
+// Up to here, wide panels would not repay their idle lanes and their packing.
+Index most_thin_rows(const SequenceShape& shape, const Machine& machine) {
+  return machine.wide_zen && shape.v_type == DType::f32 && shape.dim <= 128 ? 24 : 28;
+}
 
 // Few where memory sets the speed, so that it is read nearly in order.
 Index value_group_for(Index rows, const SequenceShape& shape, const Machine& machine) {
@@ -67,7 +70,7 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
     const Index last_panel = rows % machine.panel_width;
     if (4 * last_panel <= 3 * std::min<Index>(machine.panel_width, 16))
       blocking.wide_rows -= last_panel;
-    if (rows <= kMostThinQueries) blocking.wide_rows = 0;
+    if (rows <= most_thin_rows(shape, machine)) blocking.wide_rows = 0;
   }
   blocking.thin_rows = rows - blocking.wide_rows;
   // Spare lanes cost least where there are fewest keys. No row's sums change, as all start alike.
