@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "ops/blocking/attention_reading.h"
+
 namespace attnkit {
 namespace {
 
@@ -18,12 +20,13 @@ Index bytes_between_adjacent_heads(const AttentionProblem& problem) {
 
 bool is_read_in_place(const AttentionProblem& problem, const Machine& machine) {
   if (problem.paged() || problem.precision == Precision::fast) return false;
-  if (problem.k.strides[3] != 1 || problem.v.strides[3] != 1) return false;
-  const auto spacing_of = [](const View& view) {
-    const Index size = size_of(view.dtype);
-    return RowSpacing{view.dtype, view.shape[3] * size, view.strides[2] * size};
+  const auto no_rows_of = [](const View& view) {
+    return Rows{.type = view.dtype,
+                .length = view.shape[3],
+                .step = view.strides[3],
+                .stride = view.strides[2] * size_of(view.dtype)};
   };
-  return packs_neither(spacing_of(problem.k), spacing_of(problem.v), machine);
+  return packs_neither(no_rows_of(problem.k), no_rows_of(problem.v), machine);
 }
 
 }  // namespace

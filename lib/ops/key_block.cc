@@ -17,8 +17,6 @@ Operand take_left_operand(Arena& arena, const Format& format, Index rows, Index 
 
 Index bytes_of_row(const Rows& rows) { return rows.length * size_of(rows.type); }
 
-RowSpacing spacing_of(const Rows& rows) { return {rows.type, bytes_of_row(rows), rows.stride}; }
-
 // Of one token, in `heads` neighbouring heads.
 Index bytes_across(const View& view, Index heads) {
   return (heads - 1) * bytes_between_heads(view) + view.shape[3] * size_of(view.dtype);
@@ -190,14 +188,12 @@ const PackedBlock& KeyBlock::packed(const Arithmetic& arithmetic) {
   PackedBlock& block = &arithmetic == setup_.fast ? fast_ : exact_;
   if (block.ready) return block;
   const Machine& machine = setup_.plan.machine();
-  const auto in_place =
-      as_left_operand(arithmetic.left, keys_, key_aliasing(spacing_of(keys_), machine));
+  const auto in_place = as_left_operand(arithmetic.left, keys_, key_aliasing(keys_, machine));
   block.keys.words = in_place.value_or(block.key_storage);
   if (!in_place)
     block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);
 
-  block.values_by_columns = arithmetic.has_column_tiles && starts_on_words(values_) &&
-                            reads_values_in_place(spacing_of(values_), machine);
+  block.values_by_columns = arithmetic.has_column_tiles && reads_values_in_place(values_, machine);
   block.values.words = block.values_by_columns ? as_matrix(values_) : block.value_storage;
   if (!block.values_by_columns)
     block.value_norm = arithmetic.left.pack(values_, Depth::across_rows, 1, block.values, work_);

@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "core/kernel_set.h"
 #include "ops/attention_plan.h"
+#include "ops/blocking/attention_reading.h"
 #include "ops/thin_order.h"
 
 namespace attnkit {

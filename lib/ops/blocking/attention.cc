@@ -6,15 +6,12 @@ namespace attnkit {
 namespace {
 
 constexpr Index kMostHeads = 32;
-// So few thin rows wait for memory in any type.
-constexpr Index kMemoryBoundRows = 2;
 // The tasks that a few queries on many keys are split into, at most.
 constexpr Index kSplitTasks = 128;
 // With no more queries than this, or fewer keys than this, PyTorch has about half its usual error.
 constexpr Index kMostDecodeQueries = 3;
 constexpr Index kFewKeys = 12;
 constexpr Index kShortestKeyBlock = 96;
-constexpr Index kShortGroup = 2 * kStreams;
 
 // Up to here, wide panels would not repay their idle lanes and their packing.
 Index most_thin_rows(const SequenceShape& shape, const Machine& machine) {
@@ -29,21 +26,6 @@ Index value_group_for(Index rows, const SequenceShape& shape, const Machine& mac
   }
   if (rows <= kMemoryBoundRows) return shape.v_dim <= 16 ? 32 : shape.v_dim <= 48 ? 16 : 8;
   return rows <= kThinRowsOnePass && shape.v_type == DType::f32 ? 16 : 32;
-}
-
-// Tiles for bf16 pairs are quick, so a group's set-up shows. Its size changes none of their sums.
-ThinReading groups_in_pairs(const ThinSource& source, const SequenceBlocking& blocking) {
-  if (source.heads > 1) return {32, 32};
-  if (source.bytes <= 128) return {32, kLargestGroup};
-  return {32, blocking.thin_rows <= kMemoryBoundRows ? 8 : source.bytes <= 256 ? 32 : 16};
-}
-
-// Long tokens wait in L1 while the heads take their turns, so only a few of them fit. Tiles for
-// pairs would rather take tall groups from L2, unless that upsets unbroken streams from memory.
-bool is_crowded(const ThinSource& source, Index rows, const Machine& machine) {
-  if (!machine.wide_zen || rows > kThinRowsOnePass) return false;
-  if (source.in_pairs && !(source.gapless && source.from_memory)) return false;
-  return source.bytes >= (source.type == DType::f32 ? 2048 : 4096);
 }
 
 // Keeps wide panels well within twice PyTorch's error, which is the bound. Thin ones need no help.
@@ -117,22 +99,6 @@ double attention_work(const SequenceShape& shape) {
          (rows * keys * (2 * elements + kWorkPerExp) + kWorkPerLoad * elements * (rows + keys));
 }
 
-// Rows that alias in the cache and have gaps between them would get only part of L2.
-Aliasing key_aliasing(const RowSpacing& keys, const Machine& machine) {
-  const bool accepts = machine.wide_zen && keys.type == DType::f32 && keys.stride == keys.length;
-  return accepts ? Aliasing::accept_two_sets : Aliasing::avoid;
-}
-
-bool reads_values_in_place(const RowSpacing& values, const Machine& machine) {
-  return machine.wide_zen && values.type == DType::f32 &&
-         (values.stride == values.length || !is_too_crowded(values.stride, Aliasing::avoid));
-}
-
-bool packs_neither(const RowSpacing& keys, const RowSpacing& values, const Machine& machine) {
-  return reads_values_in_place(values, machine) && keys.type == DType::f32 &&
-         !is_too_crowded(keys.stride, key_aliasing(keys, machine));
-}
-
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine) {
   // Many rows spread the cost of packing the keys. Where rows see different keys there is less to
   // gain, so queries and sums keep to half of L2 if they can. With no packing, fewer are better.
@@ -148,32 +114,6 @@ Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine
       std::clamp<Index>(load.panels / workers, 1, ceil_div(64 / finer, machine.panel_width));
   return std::clamp<Index>(coarser * load.panels / (finer * kTasksPerWorker * workers), least,
                            most);
-}
-
-ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
-                         const Machine& machine) {
-  const Index rows = blocking.thin_rows;
-  if (is_crowded(source, rows, machine)) {
-    const Index value_group = source.in_pairs ? kShortGroup : blocking.value_group;
-    return {kShortGroup, value_group, kShortGroup / 2, value_group / 2};
-  }
-  ThinReading reading = source.in_pairs ? groups_in_pairs(source, blocking)
-                                        : ThinReading{kDotGroup, blocking.value_group};
-  // One f32 row along one head does little but load, and most hardware follows that by itself.
-  const bool plain = source.heads == 1 && source.gapless && source.type == DType::f32;
-  if (rows == 1 && plain && !machine.wide_zen) return reading;
-  // A longer lead would crowd the L1 cache.
-  const Index lead = (machine.wide_zen ? 10240 : 3072) / std::max(source.bytes, kCacheLine);
-  const auto lead_of = [&](Index group) {
-    return round_up(std::max(lead, group * 3 / 4), kStreams);
-  };
-  // Keys that take several passes are wanted all at once by the first, so they are fetched sooner
-  // if they are short enough to wait in L1.
-  const bool sooner = rows > kThinRowsOnePass && source.bytes <= 512;
-  const Index keys_at_once = source.heads > 1 ? reading.key_group : kDotGroup;
-  reading.key_lead = std::max(lead_of(keys_at_once), sooner ? 2 * kDotGroup : 0);
-  reading.value_lead = lead_of(reading.value_group);
-  return reading;
 }
 
 // Reading one head's part of each token wastes most of what the hardware prefetches, so a task

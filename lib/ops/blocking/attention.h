@@ -39,30 +39,16 @@ struct SequenceBlocking {
   bool fast_pays = false;  // there are rows and keys enough to repay packing for fast arithmetic
 };
 
+// So few thin rows wait for memory in any type.
+inline constexpr Index kMemoryBoundRows = 2;
+
 // The head sizes at which fast arithmetic pays and cannot overflow.
 inline constexpr Range kFastDims = {32, 4097};
-
-// Longer rows are streams that most hardware prefetches well by itself.
-constexpr bool prefetches_rows(Index length, const Machine& machine) {
-  return length < 256 || machine.wide_zen;
-}
 
 // The caches and the threads have no say in this.
 SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machine);
 
 double attention_work(const SequenceShape& shape);
-
-// How evenly spaced keys or values lie, in bytes.
-struct RowSpacing {
-  DType type = DType::f32;
-  Index length = 0;
-  Index stride = 0;
-};
-
-// Which of those wide panels read where they lie. That changes no sum.
-Aliasing key_aliasing(const RowSpacing& keys, const Machine& machine);
-bool reads_values_in_place(const RowSpacing& values, const Machine& machine);
-bool packs_neither(const RowSpacing& keys, const RowSpacing& values, const Machine& machine);
 
 struct AttentionLoad {
   Index panels = 0;  // in the whole call, counting each head and split
@@ -74,27 +60,6 @@ struct AttentionLoad {
 };
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine);
-
-// What thin panels read of each token.
-struct ThinSource {
-  Index heads = 1;
-  Index bytes = 0;       // from the start of the first head to the end of the last
-  bool gapless = false;  // each token follows the last
-  DType type = DType::f32;
-  bool in_pairs = false;     // bf16 that is not widened
-  bool from_memory = false;  // the call's keys and values are too many for the caches
-};
-
-// A lead is how many rows a product prefetches ahead of itself. None of this changes a sum.
-struct ThinReading {
-  Index key_group = 0;
-  Index value_group = 0;
-  Index key_lead = 0;
-  Index value_lead = 0;
-};
-
-ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
-                         const Machine& machine);
 
 struct ThinLoad {
   Index tasks = 0;  // with one KV head each

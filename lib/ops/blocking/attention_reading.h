@@ -1,0 +1,39 @@
+// How attention reads keys and values: what it packs and prefetches. None of this changes a sum.
+#pragma once
+
+#include "ops/blocking/attention.h"
+
+namespace attnkit {
+
+// Longer rows are streams that most hardware prefetches well by itself.
+constexpr bool prefetches_rows(Index length, const Machine& machine) {
+  return length < 256 || machine.wide_zen;
+}
+
+// Which keys and values wide panels read where they lie. Any number of rows may stand for them.
+Aliasing key_aliasing(const Rows& keys, const Machine& machine);
+bool reads_values_in_place(const Rows& values, const Machine& machine);
+bool packs_neither(const Rows& keys, const Rows& values, const Machine& machine);
+
+// What thin panels read of each token.
+struct ThinSource {
+  Index heads = 1;
+  Index bytes = 0;       // from the start of the first head to the end of the last
+  bool gapless = false;  // each token follows the last
+  DType type = DType::f32;
+  bool in_pairs = false;     // bf16 that is not widened
+  bool from_memory = false;  // the call's keys and values are too many for the caches
+};
+
+// A lead is how many rows a product prefetches ahead of itself.
+struct ThinReading {
+  Index key_group = 0;
+  Index value_group = 0;
+  Index key_lead = 0;
+  Index value_lead = 0;
+};
+
+ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
+                         const Machine& machine);
+
+}  // namespace attnkit
