@@ -96,6 +96,7 @@ void KeyBlock::locate_block(const AttentionTask& task, Range keys) {
 
 void KeyBlock::move_to(const AttentionTask& task, Range keys, bool screen) {
   locate_block(task, keys);
+  task_rows_ = task.rows.size();
   exact_.ready = fast_.ready = false;
   keys_ = located_.keys;
   values_ = located_.values;
@@ -193,7 +194,8 @@ const PackedBlock& KeyBlock::packed(const Arithmetic& arithmetic) {
   if (!in_place)
     block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);
 
-  block.values_by_columns = arithmetic.has_column_tiles && reads_values_in_place(values_, machine);
+  block.values_by_columns =
+      arithmetic.has_column_tiles && reads_values_in_place(values_, task_rows_, machine);
   block.values.words = block.values_by_columns ? as_matrix(values_) : block.value_storage;
   if (!block.values_by_columns)
     block.value_norm = arithmetic.left.pack(values_, Depth::across_rows, 1, block.values, work_);

@@ -79,6 +79,7 @@ class KeyBlock {
 
   const AttentionSetup& setup_;
   Range range_;
+  Index task_rows_ = 0;
   Located located_;
   Rows keys_;  // the same, or copies
   Rows values_;

@@ -110,15 +110,17 @@ TEST_CASE("same bits: decode from [batch, seq, heads, dim], with any options and
 TEST_CASE("same bits: wide panels on keys and values that are read where they lie, or packed") {
   Random random(2);
   // With tokens first, their rows are 2 KiB apart or 4, and so are packed.
-  for (const auto& [heads, dim] : {std::pair{8, 64}, {2, 512}}) {
+  for (const auto& [heads, queries, dim] : {std::array<Index, 3>{8, 45, 64}, {2, 150, 512}}) {
     AttentionCase by_head = plain_attention(
-        random, {.heads = heads, .kv_heads = heads, .q_len = 45, .kv_len = 301, .dim = dim});
+        random, {.heads = heads, .kv_heads = heads, .q_len = queries, .kv_len = 301, .dim = dim});
     by_head.options.plain = {.align = Align::bottom_right, .window = {.left = 200}};
     const AttentionCase by_token = {by_head.q, tokens_first(by_head.k), tokens_first(by_head.v),
                                     by_head.options};
-    for_each_context(kernel_subjects(), [&](const Context& context) {
+    for (const Subject& subject : kernel_subjects()) {
+      CAPTURE(subject.name);
+      const Context context = subject.context(1);  // so that a task has all the queries
       CHECK_SAME_BITS(by_token.run(context).out, by_head.run(context).out);
-    });
+    }
   }
 }
 

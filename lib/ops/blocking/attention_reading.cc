@@ -6,6 +6,7 @@ namespace attnkit {
 namespace {
 
 constexpr Index kShortGroup = 2 * kStreams;
+constexpr Index kManyRows = 128;
 
 bool is_plain_f32(const Rows& rows) {
   return rows.type == DType::f32 && rows.step == 1 && rows.table == nullptr;
@@ -35,14 +36,17 @@ Aliasing key_aliasing(const Rows& keys, const Machine& machine) {
   return machine.wide_zen && has_no_gaps(keys) ? Aliasing::accept_two_sets : Aliasing::avoid;
 }
 
-// A transposed copy takes time to make, and room in L2.
-bool reads_values_in_place(const Rows& values, const Machine& machine) {
+// A transposed copy takes time to make, and room in L2. But with few rows, the next block is
+// prefetched so fast that it may push a large one out, and tiles then wait for every key.
+bool reads_values_in_place(const Rows& values, Index task_rows, const Machine& machine) {
   if (!machine.wide_zen || !is_plain_f32(values)) return false;
+  if (task_rows < kManyRows && 4 * values.count * values.length > machine.caches.l2 / 12)
+    return false;
   return has_no_gaps(values) || !is_too_crowded(values.stride, Aliasing::avoid);
 }
 
 bool packs_neither(const Rows& keys, const Rows& values, const Machine& machine) {
-  return reads_values_in_place(values, machine) && is_plain_f32(keys) &&
+  return reads_values_in_place(values, kManyRows, machine) && is_plain_f32(keys) &&
          !is_too_crowded(keys.stride, key_aliasing(keys, machine));
 }
 

@@ -10,6 +10,7 @@ namespace {
 
 constexpr Index kThinMixDepth = 512;
 constexpr Index kStreamedMixGroup = 8;
+constexpr Index kShortestSpan = 1024;
 
 // Whether so many, in the lanes of tiles, would leave a quarter of those idle.
 bool wastes_lanes(Index count, const Machine& machine) {
@@ -238,14 +239,14 @@ bool has_too_few_columns(const GemmShape& shape, const Machine& machine) {
 
 // Tasks that shared out a small output would each read most of both operands.
 DepthSpans spans_for(const GemmShape& shape) {
-  if (shape.batch > 1 || std::max(shape.m, shape.n) > 256) return {};
+  if (shape.k < 2 * kShortestSpan || shape.batch > 1 || std::max(shape.m, shape.n) > 256) return {};
   // A few rows are cheap to read again, and their dot products want long streams.
   if (shape.right == RightLayout::along && shape.m <= kMostThinRows && shape.n > 32) return {};
   // A span repays a thread, and is much larger than the result that it leaves behind.
   const double step_work =
       product_of(2, shape.m, shape.n) + kWorkPerLoad * product_of(1, shape.m + shape.n);
   const Index least = std::max({static_cast<Index>(kWorkPerThread / step_work),
-                                16 * std::min(shape.m, shape.n), Index{1024}});
+                                16 * std::min(shape.m, shape.n), kShortestSpan});
   if (shape.k < 2 * least) return {};
   // Few cores do best on long spans. A power of two shares out evenly on most machines.
   const Index most = std::clamp<Index>(shape.k / std::max<Index>(least, 4096), 2, 64);
