@@ -110,7 +110,7 @@ TEST_CASE("same bits: decode from [batch, seq, heads, dim], with any options and
 TEST_CASE("same bits: wide panels on keys and values that are read where they lie, or packed") {
   Random random(2);
   // With tokens first, their rows are 2 KiB apart or 4, and so are packed.
-  for (const auto& [heads, queries, dim] : {std::array<Index, 3>{8, 45, 64}, {2, 150, 512}}) {
+  for (const auto& [heads, queries, dim] : {std::array<Index, 3>{8, 45, 64}, {2, 256, 512}}) {
     AttentionCase by_head = plain_attention(
         random, {.heads = heads, .kv_heads = heads, .q_len = queries, .kv_len = 301, .dim = dim});
     by_head.options.plain = {.align = Align::bottom_right, .window = {.left = 200}};

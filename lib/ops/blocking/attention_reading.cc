@@ -6,7 +6,7 @@ namespace attnkit {
 namespace {
 
 constexpr Index kShortGroup = 2 * kStreams;
-constexpr Index kManyRows = 128;
+constexpr Index kManyRows = 256;
 
 bool is_plain_f32(const Rows& rows) {
   return rows.type == DType::f32 && rows.step == 1 && rows.table == nullptr;
