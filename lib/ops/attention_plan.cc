@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "ops/blocking/attention_reading.h"
-
 namespace attnkit {
 namespace {
 
@@ -16,17 +14,6 @@ Index bytes_between_adjacent_heads(const AttentionProblem& problem) {
     bytes = std::max(bytes, bytes_between_heads(*view));
   }
   return bytes;
-}
-
-bool is_read_in_place(const AttentionProblem& problem, const Machine& machine) {
-  if (problem.paged() || problem.precision == Precision::fast) return false;
-  const auto no_rows_of = [](const View& view) {
-    return Rows{.type = view.dtype,
-                .length = view.shape[3],
-                .step = view.strides[3],
-                .stride = view.strides[2] * size_of(view.dtype)};
-  };
-  return packs_neither(no_rows_of(problem.k), no_rows_of(problem.v), machine);
 }
 
 }  // namespace
@@ -60,12 +47,8 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
       heads_adjoin_(problem.paged() || bytes_between_adjacent_heads(problem) > 0) {
   double work = 0;
   double keys = 0;
-  AttentionLoad load = {0,
-                        problem.dim(),
-                        problem.v_dim(),
-                        problem.windowed(),
-                        problem.precision == Precision::fast,
-                        is_read_in_place(problem, machine)};
+  AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
+                        problem.precision == Precision::fast};
   Index tallest = 1;
   Index value_group = 0;
   for (Index b = 0; b < problem.batch(); ++b) {

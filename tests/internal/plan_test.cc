@@ -128,18 +128,18 @@ TEST_CASE("plan: one head of one long sequence keeps 64 cores busy") {
   }
 }
 
-TEST_CASE("plan: tasks are short where nothing is packed, which needs rows that share no sets") {
+TEST_CASE("plan: wider heads get shorter tasks, so that their queries and sums stay in L2") {
   Machine machine = kMachines[1];
   machine.threads = 1;
-  machine.wide_zen = true;
-  const auto rows_of_a_task = [&](const View& x) {
-    AttentionPlan::Entry entry;
+  const auto rows_of_a_task = [&](Index dim) {
+    const View x = heads_of(1, 1, 4096, dim);
     const AttentionProblem problem = {.q = x, .k = x, .v = x};
+    AttentionPlan::Entry entry;
     return AttentionPlan(problem, machine, &entry).task(0).rows.size();
   };
-  CHECK(rows_of_a_task(heads_of(1, 1, 4096, 512)) == 256);
-  CHECK(rows_of_a_task(heads_of(1, 4096, 12, 64).transposed(1, 2)) == 256);
-  CHECK(rows_of_a_task(heads_of(1, 4096, 8, 128).transposed(1, 2)) == 1024);
+  CHECK(rows_of_a_task(64) == 1024);
+  CHECK(rows_of_a_task(256) == 512);
+  CHECK(rows_of_a_task(1024) == 256);
 }
 
 TEST_CASE("plan: a causal sequence has its short panel first, where there are fewest keys") {

@@ -100,12 +100,12 @@ double attention_work(const SequenceShape& shape) {
 }
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine) {
-  // Many rows spread the cost of packing the keys. Where rows see different keys there is less to
-  // gain, so queries and sums keep to half of L2 if they can. With no packing, fewer are better.
+  // Many rows spread the cost of packing the keys, but queries and sums keep to half of L2 if they
+  // can. Once they spill, other cores' use of the last level of cache can cost a quarter of the
+  // time.
   const Index elements = std::max<Index>(load.dim + load.v_dim, 1);
-  const Index packed_rows =
-      load.uneven ? std::clamp<Index>(machine.caches.l2 / 8 / elements, 512, 1024) : 1024;
-  const Index rows = load.in_place ? 256 : packed_rows;
+  const Index rows =
+      std::clamp<Index>(machine.caches.l2 / 8 / elements, elements >= 512 ? 256 : 512, 1024);
   const Index coarser = load.fast || (!load.uneven && elements >= 512) ? 2 : 1;
   const Index most = (load.fast ? 2 : 1) * rows / machine.panel_width;
   if (workers == 1) return most;

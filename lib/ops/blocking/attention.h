@@ -54,9 +54,8 @@ struct AttentionLoad {
   Index panels = 0;  // in the whole call, counting each head and split
   Index dim = 0;
   Index v_dim = 0;
-  bool uneven = false;    // some rows see many more keys than others
-  bool fast = false;      // keys cost several times as much to pack
-  bool in_place = false;  // and here nothing: keys and values are read where they lie
+  bool uneven = false;  // some rows see many more keys than others
+  bool fast = false;    // keys cost several times as much to pack
 };
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine);

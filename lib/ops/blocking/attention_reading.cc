@@ -45,11 +45,6 @@ bool reads_values_in_place(const Rows& values, Index task_rows, const Machine& m
   return has_no_gaps(values) || !is_too_crowded(values.stride, Aliasing::avoid);
 }
 
-bool packs_neither(const Rows& keys, const Rows& values, const Machine& machine) {
-  return reads_values_in_place(values, kManyRows, machine) && is_plain_f32(keys) &&
-         !is_too_crowded(keys.stride, key_aliasing(keys, machine));
-}
-
 ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& blocking,
                          const Machine& machine) {
   const Index rows = blocking.thin_rows;

@@ -13,8 +13,6 @@ constexpr bool prefetches_rows(Index length, const Machine& machine) {
 // Which of a block's keys and values the wide panels of a task read where they lie.
 Aliasing key_aliasing(const Rows& keys, const Machine& machine);
 bool reads_values_in_place(const Rows& values, Index task_rows, const Machine& machine);
-// Whether a task of many rows does so with both, however many they are.
-bool packs_neither(const Rows& keys, const Rows& values, const Machine& machine);
 
 // What thin panels read of each token.
 struct ThinSource {
