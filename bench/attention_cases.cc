@@ -281,9 +281,13 @@ void add_sweep_cases(std::vector<Case>& cases) {
     Setup setup{.heads = 8, .q_len = queries, .kv_len = 4096, .dim = 128};
     add("queries", queries, setup);
     setup.heads = 32;
-    add("grouped-queries", queries, setup);
-    setup.layout = Layout::tokens_first;
-    add("tokens-first-queries", queries, setup);
+    for (const DType type : {DType::f32, DType::bf16}) {
+      setup.type = setup.kv_type = type;
+      setup.layout = Layout::heads_first;
+      add("grouped-queries", queries, setup);
+      setup.layout = Layout::tokens_first;
+      add("tokens-first-queries", queries, setup);
+    }
   }
 }
 
