@@ -95,6 +95,7 @@ std::vector<Workload> make_workloads() {
   return {
       gemm_workload("gemm", random.normals({40, 600}), b),
       gemm_workload("gemm, few rows", random.normals({2, 600}), b),
+      gemm_workload("gemm, in spans", random.normals({20, 4111}), random.normals({4111, 17})),
       softmax_workload("softmax", b, 1),
       softmax_workload("softmax, strided", b, 0),
       softmax_workload("softmax, one row", random.normals({200'000}), 0),
