@@ -30,6 +30,8 @@ ARM_CPUS = (
 EMULATED_EFFORT = 5
 # Only one, since each takes a minute to compile with a sanitizer.
 SANITIZED_TARGET = "neon" if platform.machine() == "aarch64" else "avx2"
+# The AVX-512 targets would take as long to compile as all the rest of that tree.
+GCC12_TARGETS = "" if platform.machine() == "aarch64" else "avx2;sse2"
 # Parsing the standard headers is most of a small file's time. The g++ 12 tree and clang-tidy still
 # take each file alone, so a missing include is found.
 UNITY: dict[str, str | Path] = {"CMAKE_UNITY_BUILD": "ON", "CMAKE_UNITY_BUILD_BATCH_SIZE": "24"}
@@ -82,15 +84,24 @@ def build_sanitized(name: str, sanitizers: str) -> Path:
     return build(name, options | UNITY, ["attnkit_tests"])
 
 
-def build_with_gcc12() -> Path:
-    compiler = system_tool("g++-12", "g++-12")
-    options: dict[str, str | Path] = {"CMAKE_CXX_COMPILER": compiler, "ATTNKIT_TESTS": "ON"}
-    return build("gcc12", options, ["attnkit_tests"])
+def build_with_gcc12(name: str = "gcc12", targets: str = GCC12_TARGETS) -> Path:
+    options: dict[str, str | Path] = {
+        "CMAKE_CXX_COMPILER": system_tool("g++-12", "g++-12"),
+        "ATTNKIT_TARGETS": targets,
+        "ATTNKIT_TESTS": "ON",
+    }
+    return build(name, options, ["attnkit_tests"])
 
 
 def gcc12() -> None:
     """g++ 12 gives no warnings, and code that passes the tests"""
     run_tests(build_with_gcc12(), "--test-suite-exclude=full", ATTNKIT_TEST_EFFORT=20)
+
+
+def gcc12_all() -> None:
+    """the same with the AVX-512 and AMX targets too; runs only if named"""
+    tree = build_with_gcc12("gcc12-all", targets="")
+    run_tests(tree, "--test-suite-exclude=full", ATTNKIT_TEST_EFFORT=20)
 
 
 def clang() -> None:
@@ -153,19 +164,21 @@ def arm() -> None:
 
 
 CHECKS: dict[str, Callable[[], None]] = {
-    each.__name__.replace("_", "-"): each for each in (gcc12, clang, asan, tsan, no_avx, arm)
+    each.__name__.replace("_", "-"): each
+    for each in (gcc12, gcc12_all, clang, asan, tsan, no_avx, arm)
 }
+USUAL_CHECKS = [name for name, each in CHECKS.items() if each is not gcc12_all]
 
 
 def check(arguments: list[str]) -> None:
     """[NAME...]: try other compilers, sanitizers and emulated CPUs"""
     parser = argparse.ArgumentParser(
         prog="./dev check",
-        epilog="\n".join(f"  {name:8}{each.__doc__}" for name, each in CHECKS.items()),
+        epilog="\n".join(f"  {name:11}{each.__doc__}" for name, each in CHECKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="from below (default: all)")
-    names = parser.parse_args(arguments).names or list(CHECKS)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="from below")
+    names = parser.parse_args(arguments).names or USUAL_CHECKS
     if unknown := [name for name in names if name not in CHECKS]:
         parser.error(f"there is no check named {unknown[0]}; choose from {', '.join(CHECKS)}")
     for name in names:
