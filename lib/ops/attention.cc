@@ -46,13 +46,11 @@ void run_tasks(const AttentionSetup& setup, Tasks& tasks, const Partials& partia
 }
 
 void merge_splits(const AttentionSetup& setup, const AttentionTask& head, const Partials& partials,
-                  Arena arena) {
+                  const MergeScratch& scratch) {
   const AttentionProblem& problem = setup.problem;
   const Index splits = head.blocking.splits;
   if (splits == 1) return;
-  const Index together = rows_merged_together(problem.v_dim());
-  const MergeScratch scratch(arena, together, problem.v_dim(), setup.kernels.panel_width);
-  for_each_piece(head.rows, together, [&](Range rows) {
+  for_each_piece(head.rows, scratch.rows, [&](Range rows) {
     const Index first = head.first_partial + rows.begin * splits;
     const auto values_of = [&](Index split) {
       const Matrix values = {partials.values[first + split], splits * partials.values.stride};
@@ -98,12 +96,12 @@ void run_attention(const BackendSetup& setup, const AttentionProblem& problem) {
   const Index padded = round_up(problem.v_dim(), width);
   const int workers = workers_for(16 * static_cast<double>(plan.partials() * (padded + 64)),
                                   plan.schedule().workers);
-  const Index bytes =
-      bytes_for<MergeScratch>(rows_merged_together(problem.v_dim()), problem.v_dim(), width);
+  const Index together = rows_merged_together(problem.v_dim());
+  const Index bytes = bytes_for<MergeScratch>(together, problem.v_dim(), width);
   executor.run({problem.batch() * problem.kv_heads(), workers}, bytes, Subnormals::flush,
                [&](Index task, Arena arena) {
                  merge_splits(call, plan.head(task / problem.kv_heads(), task % problem.kv_heads()),
-                              partials, arena);
+                              partials, MergeScratch(arena, together, problem.v_dim(), width));
                });
 }
 

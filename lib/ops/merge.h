@@ -30,9 +30,11 @@ struct Denominator {
 
 struct MergeScratch {
   MergeScratch(Arena& arena, Index rows, Index length, Index panel_width)
-      : sums(take_matrix(arena, rows, length, panel_width)),
+      : rows(rows),
+        sums(take_matrix(arena, rows, length, panel_width)),
         totals(arena.take<Denominator>(rows)) {}
 
+  Index rows;  // that are merged together
   Matrix sums;
   Denominator* totals;  // of the rows that were merged last
 };

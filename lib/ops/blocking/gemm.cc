@@ -245,8 +245,8 @@ DepthSpans spans_for(const GemmShape& shape) {
   // A span repays a thread, and is much larger than the result that it leaves behind.
   const double step_work =
       product_of(2, shape.m, shape.n) + kWorkPerLoad * product_of(1, shape.m + shape.n);
-  const Index least = std::max({static_cast<Index>(kWorkPerThread / step_work),
-                                16 * std::min(shape.m, shape.n), kShortestSpan});
+  const Index least =
+      std::max(static_cast<Index>(kWorkPerThread / step_work), 16 * std::min(shape.m, shape.n));
   if (shape.k < 2 * least) return {};
   // Few cores do best on long spans. A power of two shares out evenly on most machines.
   const Index most = std::clamp<Index>(shape.k / std::max<Index>(least, 4096), 2, 64);
