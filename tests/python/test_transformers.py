@@ -133,6 +133,55 @@ def test_position_bias(padding, attention_calls):
     assert_same_generation(models, batch, 5, "dynamic")
 
 
+TRANSLATOR = {
+    "vocab_size": 100,
+    "d_model": 32,
+    "init_std": 0.3,
+    **{
+        f"{side}_{name}": size
+        for side in ("encoder", "decoder")
+        for name, size in (("layers", 1), ("attention_heads", 4), ("ffn_dim", 32))
+    },
+}
+WRITTEN_FOR_EAGER = {
+    "decoder not marked causal": hf.PegasusXConfig(**TRANSLATOR),
+    "encoder not marked at all": hf.SplinterConfig(**SMALL),
+    "mask extended by addition": hf.DeepseekV4Config(
+        **SMALL | {"num_hidden_layers": 4, "num_key_value_heads": 1},
+        sliding_window=6,
+        moe_intermediate_size=32,
+        n_routed_experts=8,
+        q_lora_rank=16,
+        o_groups=2,
+        o_lora_rank=16,
+    ),
+}
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@pytest.mark.parametrize("kind", WRITTEN_FOR_EAGER)
+def test_models_that_support_no_fused_attention(kind, padding, attention_calls):
+    config, batch = WRITTEN_FOR_EAGER[kind], random_batch(20, padding)
+    if config.is_encoder_decoder:
+        batch["decoder_input_ids"] = batch["input_ids"]
+    ours, eager = (model(**batch)[0][:, padding:] for model in random_pair(config, hf.AutoModel))
+    assert_close(ours, eager, TOLERANCE)
+    assert attention_calls
+
+
+@pytest.mark.parametrize("family", DECODERS)
+def test_a_short_plain_prompt_needs_no_mask(family, attention_calls):
+    random_pair(DECODERS[family])[0](**random_batch(4, 0))
+    assert [options["mask"] for *_, options in attention_calls] == [None, None]
+
+
+@pytest.mark.parametrize("option", ["indices", "block_indices", "sinks"])
+def test_options_that_would_be_lost_are_refused(option):
+    x = randn(1, 2, 3, 4)
+    with pytest.raises(ValueError, match=f"`{option}`"):
+        hf.AttentionInterface()["attnkit"](torch.nn.Module(), x, x, x, None, **{option: x})
+
+
 def test_compiled_model():
     ours, eager = random_pair(DECODERS["gemma2"])
     batch = random_batch(9, 0)
