@@ -1,5 +1,17 @@
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(attnkit VERSION 0.1.0 DESCRIPTION "Fused attention, GEMM and softmax for CPUs" LANGUAGES CXX)
+
+# Packaged cross-compilers are a release behind.
+if(CMAKE_CROSSCOMPILING)
+  set(oldest_GNU 15)
+else()
+  set(oldest_GNU 16)
+endif()
+set(oldest_Clang 22)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "attnkit needs GCC ${oldest_GNU} or Clang ${oldest_Clang}, or later, but "
+    "${CMAKE_CXX_COMPILER} is version ${CMAKE_CXX_COMPILER_VERSION}.")
+endif()
 
 include(GNUInstallDirs)
 
@@ -15,7 +27,8 @@ option(ATTNKIT_WERROR "Treat warnings as errors" OFF)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)

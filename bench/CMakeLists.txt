@@ -1,4 +1,4 @@
-find_package(benchmark CONFIG REQUIRED)
+find_package(benchmark 1.9 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 

@@ -34,7 +34,7 @@ View broadcast_to(std::string_view name, const View& view, const Dims& shape);
 // to 0. Callers may pass anything there.
 template <class Void>
 BasicView<Void> tidy(BasicView<Void> view) {
-  const bool empty = std::ranges::find(view.shape, 0) != view.shape.end();
+  const bool empty = std::ranges::contains(view.shape, 0);
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (empty || view.shape[axis] == 1) view.strides[axis] = 0;
   }

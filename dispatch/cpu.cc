@@ -128,7 +128,7 @@ std::string missing_features(std::string_view features) {
   const std::string needed = concat(" ", features, " ");
   std::string missing;
   for (const Feature& feature : kFeatures) {
-    if (needed.find(concat(" ", feature.name, " ")) != std::string::npos && !feature.present()) {
+    if (needed.contains(concat(" ", feature.name, " ")) && !feature.present()) {
       missing += concat(missing.empty() ? "" : ", ", feature.name);
     }
   }

@@ -70,7 +70,7 @@ int usable_cpus(const std::string& root) {
     const std::string controllers(next_field(line, ':'));
     if (controllers.empty()) {
       cpus = std::min(cpus, inherited_quota_cpus(mount, line));
-    } else if (("," + controllers + ",").find(",cpu,") != std::string::npos) {
+    } else if (("," + controllers + ",").contains(",cpu,")) {
       cpus = std::min({cpus, inherited_quota_cpus(mount + "/cpu", line),
                        inherited_quota_cpus((mount + "/").append(controllers), line)});
     }

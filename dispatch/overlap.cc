@@ -41,7 +41,7 @@ struct Footprint {
   std::array<Axis, kMaxRank> axes{};
 };
 
-bool is_empty(const View& view) { return std::ranges::find(view.shape, 0) != view.shape.end(); }
+bool is_empty(const View& view) { return std::ranges::contains(view.shape, 0); }
 
 }  // namespace
 

@@ -1,8 +1,8 @@
 find_package(Threads REQUIRED)
-find_package(hwy 1.3 CONFIG QUIET)
+find_package(hwy 1.4 CONFIG QUIET)
 if(NOT TARGET hwy::hwy)
   message(FATAL_ERROR
-    "attnkit needs Highway 1.3 or later. Install it (conda-forge: libhwy; Homebrew: highway; "
+    "attnkit needs Highway 1.4 or later. Install it (conda-forge: libhwy; Homebrew: highway; "
     "Debian: libhwy-dev, if it is that new) and add its prefix to CMAKE_PREFIX_PATH.")
 endif()
 
@@ -17,6 +17,7 @@ target_compile_definitions(attnkit_internal INTERFACE HWY_IS_DEBUG_BUILD=0)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cc ops/*.cc reference/*.cc ../dispatch/*.cc)
 add_library(attnkit STATIC ${sources})
 add_library(attnkit::attnkit ALIAS attnkit)
+# The public headers keep to C++20, which is GCC's default, so programs need no flag.
 target_compile_features(attnkit PUBLIC cxx_std_20)
 target_compile_definitions(attnkit PRIVATE ATTNKIT_VERSION="${PROJECT_VERSION}")
 target_include_directories(attnkit PUBLIC

@@ -1,4 +1,4 @@
-find_package(doctest CONFIG REQUIRED)
+find_package(doctest 2.5 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cc unit/*.cc internal/*.cc)
 add_executable(attnkit_tests ${sources})

@@ -1,7 +1,7 @@
 // The AMX instructions that kernels/amx.h needs. The tests put a software model in this file's
 // place.
 //
-// They are written as assembly because GCC 12's intrinsics under-declare the memory that they read.
+// They are written as assembly because GCC's intrinsics under-declare the memory that they read.
 #pragma once
 
 #include "core/index.h"

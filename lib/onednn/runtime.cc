@@ -11,10 +11,10 @@
 namespace attnkit::onednn {
 
 void add_layout(Key& key, const View& view) {
-  key.push_back(static_cast<Index>(view.dtype));
+  key.push_back(std::to_underlying(view.dtype));
   key.push_back(view.rank());
-  key.insert(key.end(), view.shape.begin(), view.shape.end());
-  key.insert(key.end(), view.strides.begin(), view.strides.end());
+  key.append_range(view.shape);
+  key.append_range(view.strides);
 }
 
 dnnl::primitive_attr primitive_attributes() {

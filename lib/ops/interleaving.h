@@ -40,7 +40,6 @@ class Interleaving {
     if (streams_ == kStreams && woven >= kStreams) {
       std::array<const std::byte*, kStreams> starts;
       std::copy_n(table, kStreams, starts.begin());
-      // GCC 12.2 vectorises this wrongly if each stream has a pointer that moves.
       for (Index i = 1; i < ceil_div(woven, kStreams); ++i) {
         for (Index j = 0; j < kStreams; ++j) table[i * kStreams + j] = starts[j] + i * stride;
       }

@@ -4,10 +4,6 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/attnkit)
 set(pkgconfig_dir ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  target_sources(attnkit PRIVATE older_libstdcxx.cc)
-endif()
-
 install(TARGETS attnkit EXPORT attnkit-targets)
 install(EXPORT attnkit-targets NAMESPACE attnkit:: DESTINATION ${package_dir})
 install(DIRECTORY ../include/ TYPE INCLUDE PATTERN onednn.h EXCLUDE)
@@ -36,7 +32,8 @@ install(FILES
   ${CMAKE_CURRENT_BINARY_DIR}/attnkit-config-version.cmake
   DESTINATION ${package_dir})
 
-file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}
+  OUTPUT_VARIABLE include_from_lib)
 # The C++ runtime, which a C compiler does not link by itself.
 set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
 list(FILTER runtime INCLUDE REGEX "^(std)?c\\+\\+$")

@@ -1,4 +1,4 @@
-// Calls every function of the C API from C99, on inputs whose answers can be worked out by hand.
+// Calls every function of the C API from C, on inputs whose answers can be worked out by hand.
 #include <attnkit/c_api.h>
 #include <math.h>
 #include <stdio.h>
@@ -8,36 +8,37 @@
 #define CHECK(condition) check(condition, #condition, __LINE__)
 #define OK(call) CHECK((call) == ATTNKIT_OK)
 #define FAILS(call, status, words) \
-  CHECK((call) == (status) && strstr(attnkit_last_error(), words) != NULL)
+  CHECK((call) == (status) && strstr(attnkit_last_error(), words) != nullptr)
 #define HOLDS(actual, ...) \
   CHECK(close_to(actual, (float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float)))
 
 #define COUNT(...) (sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 #define LIST(...) ((attnkit_int64_list){(int64_t[]){__VA_ARGS__}, COUNT(__VA_ARGS__)})
-#define IN(data, ...) (&(attnkit_view){data, ATTNKIT_F32, COUNT(__VA_ARGS__), {__VA_ARGS__}, NULL})
+#define IN(data, ...) \
+  (&(attnkit_view){data, ATTNKIT_F32, COUNT(__VA_ARGS__), {__VA_ARGS__}, nullptr})
 #define OUT(data, ...) \
-  (&(attnkit_mutable_view){data, ATTNKIT_F32, COUNT(__VA_ARGS__), {__VA_ARGS__}, NULL})
+  (&(attnkit_mutable_view){data, ATTNKIT_F32, COUNT(__VA_ARGS__), {__VA_ARGS__}, nullptr})
 #define OPTIONS(...) (&(attnkit_attention_options){__VA_ARGS__})
 
-static const float zeros[8] = {0};
+static const float zeros[8] = {};
 static const float ramp[8] = {0, 1, 2, 3, 4, 5, 6, 7};
 static attnkit_context* context;
 static float out[8];
 
-static void check(int condition, const char* text, int line) {
+static void check(bool condition, const char* text, int line) {
   if (condition) return;
   fprintf(stderr, "line %d: %s\nlast error: %s\n", line, text, attnkit_last_error());
   exit(1);
 }
 
-static int close_to(const float* actual, const float* expected, size_t count) {
+static bool close_to(const float* actual, const float* expected, size_t count) {
   for (size_t i = 0; i < count; ++i) {
-    if (!(fabsf(actual[i] - expected[i]) < 1e-5f)) return 0;
+    if (!(fabsf(actual[i] - expected[i]) < 1e-5f)) return false;
   }
-  return 1;
+  return true;
 }
 
-static void test_machine(void) {
+static void test_machine() {
   const char* cpu;
   const attnkit_target_info* targets;
   size_t count;
@@ -48,11 +49,11 @@ static void test_machine(void) {
   CHECK(count > 0 && targets[count - 1].usable);
   for (size_t i = 0; i < count; ++i) {
     const attnkit_context_options options = {.target = targets[i].name, .threads = 3};
-    attnkit_context* forced = NULL;
+    attnkit_context* forced = nullptr;
     attnkit_context_info info;
     if (!targets[i].usable) {
       FAILS(attnkit_context_create(&options, &forced), ATTNKIT_UNSUPPORTED, targets[i].name);
-      CHECK(forced == NULL && strlen(targets[i].reason) > 0);
+      CHECK(forced == nullptr && strlen(targets[i].reason) > 0);
       continue;
     }
     OK(attnkit_context_create(&options, &forced));
@@ -68,7 +69,7 @@ static void backwards(void* calls, size_t count, void (*task)(void*, size_t), vo
   while (count > 0) task(argument, --count);
 }
 
-static void test_parallel_for(void) {
+static void test_parallel_for() {
   enum { kSide = 1024 };
   static float x[kSide * kSide];
   int calls = 0;
@@ -81,11 +82,11 @@ static void test_parallel_for(void) {
   attnkit_context_destroy(pooled);
 }
 
-static void test_gemm_and_softmax(void) {
+static void test_gemm_and_softmax() {
   const attnkit_view transposed = {ramp, ATTNKIT_F32, 2, {3, 2}, (int64_t[]){1, 3}};
   attnkit_mutable_view c = {.data = out};
   OK(attnkit_gemm_shape(IN(ramp, 2, 3), &transposed, &c));
-  OK(attnkit_gemm(context, 1, IN(ramp, 2, 3), &transposed, 0, NULL, &c));
+  OK(attnkit_gemm(context, 1, IN(ramp, 2, 3), &transposed, 0, nullptr, &c));
   HOLDS(out, 5, 14, 14, 50);
   OK(attnkit_gemm(context, 2, IN(ramp, 2, 3), &transposed, -1, IN(ramp, 2), &c));
   HOLDS(out, 5, 15, 14, 51);
@@ -111,10 +112,10 @@ static float attend(float q, const attnkit_attention_options* options) {
 
 #define ATTENDS(q, expected, ...) HOLDS((float[]){attend(q, OPTIONS(__VA_ARGS__))}, expected)
 
-static void test_attention_options(void) {
-  const attnkit_view mask = {(char[]){1, 0, 0, 1}, ATTNKIT_BOOL, 1, {4}, NULL};
+static void test_attention_options() {
+  const attnkit_view mask = {(char[]){1, 0, 0, 1}, ATTNKIT_BOOL, 1, {4}, nullptr};
   float lse;
-  CHECK(attend(0, NULL) == 1.5f);
+  CHECK(attend(0, nullptr) == 1.5f);
   ATTENDS(5, 1.5f, .scale = &(float){0});
   ATTENDS(0, 0, .causal = 1, .align = ATTNKIT_TOP_LEFT);
   ATTENDS(0, 1.5f, .causal = 1, .align = ATTNKIT_BOTTOM_RIGHT);
@@ -129,9 +130,9 @@ static void test_attention_options(void) {
   CHECK(fabsf(attend(0, OPTIONS(.precision = ATTNKIT_FAST)) - 1.5f) < 2e-3f);
 }
 
-static void test_packed_paged_and_merged(void) {
+static void test_packed_paged_and_merged() {
   OK(attnkit_attention_varlen(context, IN(zeros, 2, 1, 1), IN(zeros, 8, 1, 1), IN(ramp, 8, 1, 1),
-                              LIST(0, 1, 2), LIST(0, 3, 8), OUT(out, 2, 1, 1), NULL));
+                              LIST(0, 1, 2), LIST(0, 3, 8), OUT(out, 2, 1, 1), nullptr));
   HOLDS(out, 1, 5);
 
   const attnkit_int32_list table = {(int32_t[]){3, 0}, 2};
@@ -151,7 +152,7 @@ static void test_packed_paged_and_merged(void) {
   HOLDS(out, 3.5f, logf(kShards));
 }
 
-static void test_layers(void) {
+static void test_layers() {
   int64_t first;
   int64_t second;
   attnkit_linear* linear;
@@ -163,8 +164,8 @@ static void test_layers(void) {
   HOLDS(out, 5, 15);
   attnkit_linear_destroy(linear);
 
-  const attnkit_linear_weights none = {IN(zeros, 2, 2), NULL};
-  const attnkit_linear_weights value = {IN(ramp, 2, 2), NULL};
+  const attnkit_linear_weights none = {IN(zeros, 2, 2), nullptr};
+  const attnkit_linear_weights value = {IN(ramp, 2, 2), nullptr};
   attnkit_self_attention* layer;
   OK(attnkit_self_attention_create(context, none, none, value, 1, &layer));
   OK(attnkit_self_attention_describe(layer, &first, &second));
@@ -174,7 +175,7 @@ static void test_layers(void) {
   attnkit_self_attention_destroy(layer);
 }
 
-static void test_cache(void) {
+static void test_cache() {
   attnkit_kv_cache_options sizes = {.pages = 3, .page_size = 2, .kv_heads = 1, .dim = 1};
   attnkit_kv_cache* cache;
   int64_t a;
@@ -192,7 +193,7 @@ static void test_cache(void) {
   OK(attnkit_kv_cache_length(cache, b, &number));
   CHECK(number == 2);
   OK(attnkit_kv_cache_attend(cache, LIST(a, b), LIST(0, 1, 2), IN(zeros, 2, 1, 1),
-                             OUT(out, 2, 1, 1), NULL));
+                             OUT(out, 2, 1, 1), nullptr));
   HOLDS(out, 1.5f, 0.5f);
   OK(attnkit_kv_cache_free_sequence(cache, a));
   OK(attnkit_kv_cache_free_pages(cache, &number));
@@ -200,28 +201,28 @@ static void test_cache(void) {
   attnkit_kv_cache_destroy(cache);
 }
 
-static void test_errors(void) {
+static void test_errors() {
   const attnkit_view* x = IN(zeros, 1, 1, 1, 1);
   const attnkit_mutable_view* y = OUT(out, 1, 1, 1, 1);
   const attnkit_status invalid = ATTNKIT_INVALID_ARGUMENT;
   out[0] = 42;
-  FAILS(attnkit_softmax(NULL, x, 0, y), invalid, "context is null");
-  FAILS(attnkit_softmax(context, NULL, 0, y), invalid, "x is null");
+  FAILS(attnkit_softmax(nullptr, x, 0, y), invalid, "context is null");
+  FAILS(attnkit_softmax(context, nullptr, 0, y), invalid, "x is null");
   FAILS(attnkit_softmax(context, IN(zeros, 2), 0, y), invalid, "[2]");
   FAILS(attnkit_softmax(context, IN(zeros, -1), 0, y), invalid, "x: ");
   FAILS(attnkit_softmax(context, &(attnkit_view){.rank = 9}, 0, y), invalid, "rank of 9");
   FAILS(attnkit_softmax(context, &(attnkit_view){.dtype = 256}, 0, y), ATTNKIT_INVALID_TYPE, "256");
   FAILS(attnkit_attention(context, x, x, x, y, OPTIONS(.align = 3)), invalid, "align is 3");
   FAILS(attnkit_attention(context, x, x, x, y, OPTIONS(.precision = 2)), invalid, "precision is 2");
-  FAILS(attnkit_attention(context, x, x, x, y, OPTIONS(.sinks = {NULL, 1})), invalid, "sinks");
+  FAILS(attnkit_attention(context, x, x, x, y, OPTIONS(.sinks = {nullptr, 1})), invalid, "sinks");
   FAILS(attnkit_attention(context, x, x, x, y, OPTIONS(.align = 1, .offsets = LIST(0))), invalid,
         "both");
-  FAILS(attnkit_context_create(NULL, NULL), invalid, "context is null");
+  FAILS(attnkit_context_create(nullptr, nullptr), invalid, "context is null");
   CHECK(out[0] == 42);
-  attnkit_context_destroy(NULL);
+  attnkit_context_destroy(nullptr);
 }
 
-int main(void) {
+int main() {
   CHECK(strcmp(attnkit_last_error(), "") == 0);
   test_machine();
   test_parallel_for();

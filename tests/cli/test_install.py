@@ -13,7 +13,7 @@ from cli_support import BUILD, ROOT, call, layer_output, softmax
 EXAMPLES = ROOT / "docs/examples"
 TOKENS = np.array([[1, 0], [0, 1], [1, 1]])
 CAUSAL = np.triu(np.full((3, 3), -np.inf), 1)
-STRICT_C99 = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 
 
 def cached(name):
@@ -32,12 +32,14 @@ def prefix(tmp_path_factory):
 @pytest.fixture(params=["the build's", "the system's"])
 def compilers(request):
     """The folder that holds gcc and g++."""
+    own = Path(cached("CMAKE_CXX_COMPILER")).parent
     if request.param == "the build's":
-        return Path(cached("CMAKE_CXX_COMPILER")).parent
-    system = Path("/usr/bin")
-    if not (system / "g++").exists() or int(call([system / "g++", "-dumpversion"]).stdout) < 12:
-        pytest.skip("the system has no g++ 12 or later")
-    return system
+        return own
+    others = os.pathsep.join(folder for folder in os.get_exec_path() if Path(folder) != own)
+    system = shutil.which("g++", path=others)
+    if not system or int(call([system, "-dumpversion"]).stdout.split(".")[0]) < 16:
+        pytest.skip("the system has no g++ 16 or later")
+    return Path(system).parent
 
 
 def path_from(folder):
@@ -58,7 +60,7 @@ def pkg_config(prefix, *question):
 
 
 def run_c(source, prefix, compilers, *flags):
-    line = [compilers / "gcc", *STRICT_C99, source, *flags]
+    line = [compilers / "gcc", "-std=c23", *STRICT, source, *flags]
     call([*line, *pkg_config(prefix, "--cflags", "--libs")], env=path_from(compilers))
     return call(["./a.out"]).stdout
 
@@ -140,6 +142,18 @@ def test_the_whole_c_api(prefix, compilers):
     header = (prefix / "include/attnkit/c_api.h").read_text()
     untested = set(re.findall(r"attnkit_\w+\(", header)) - {"attnkit_onednn_backend("}
     assert {function for function in untested if function not in source.read_text()} == set()
+
+
+@pytest.mark.parametrize("compilers", ["the build's"], indirect=True)
+def test_the_headers_need_only_c99_or_cpp20(prefix, compilers):
+    headers = prefix / "include/attnkit"
+    flags = ["-fsyntax-only", f"-I{headers.parent}", *STRICT]
+    for language, standard, names in (
+        ("c", "c99", ["c_api.h"]),
+        ("c++", "c++20", os.listdir(headers)),
+    ):
+        Path("source").write_text("".join(f"#include <attnkit/{name}>\n" for name in names))
+        call([compilers / "gcc", f"-x{language}", f"-std={standard}", *flags, "source"])
 
 
 def test_the_cli_runs_from_the_prefix_alone(prefix):

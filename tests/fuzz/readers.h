@@ -23,8 +23,8 @@ void expect_clean_refusal(const Read& read) {
     const std::string_view message = error.what();
     const auto is_control = [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7F; };
     expect(std::ranges::none_of(message, is_control), "a message has no control characters");
-    expect(message.find("\xc2\x9b") == message.npos, "a message has no C1 escape");
-    expect(message.find("\"input\"") != message.npos, "a message names the file");
+    expect(!message.contains("\xc2\x9b"), "a message has no C1 escape");
+    expect(message.contains("\"input\""), "a message names the file");
   }
 }
 

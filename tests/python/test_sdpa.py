@@ -7,6 +7,7 @@ from attnkit.torch import SelfAttention
 from attnkit.torch import scaled_dot_product_attention as sdpa
 from numerics import assert_close, qkv, randn
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.jit._trace import trace as jit_trace
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as torch_sdpa
 
@@ -132,7 +133,7 @@ def test_compile(backend):
 @pytest.mark.parametrize(
     "trace",
     [
-        torch.jit.trace,
+        jit_trace,
         lambda module, x: make_fx(module)(x),
         lambda module, x: torch.export.export(module, (x,)).module(),
     ],
@@ -149,7 +150,7 @@ def test_the_plain_functions_are_never_traced_into_nothing():
         return attnkit.softmax(x * 2) + 1
 
     x = randn(3, 4)
-    for trace in (torch.jit.trace, lambda function, x: make_fx(function)(x)):
+    for trace in (jit_trace, lambda function, x: make_fx(function)(x)):
         with pytest.raises(RuntimeError, match="cannot be traced"):
             trace(function, x)
     assert_close(torch.compile(function, backend="aot_eager")(x), function(x))

@@ -61,6 +61,6 @@ def test_wheel(tmp_path, in_venv):
 def test_pip_install_from_git(in_venv):
     install = ("-m", "pip", "install", f"git+{ROOT.as_uri()}")
     without_highway = "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON"
-    assert "needs Highway 1.3" in in_venv(*install, status=1, CMAKE_ARGS=without_highway)
+    assert "needs Highway 1.4" in in_venv(*install, status=1, CMAKE_ARGS=without_highway)
     in_venv(*install, CMAKE_PREFIX_PATH=str(Path(shutil.which("g++")).parents[1]))
     in_venv("-c", RUN_THE_LAYER)

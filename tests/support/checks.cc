@@ -114,7 +114,7 @@ std::string wrong_error(const std::function<void()>& call, ErrorCode code,
     const std::string_view message = error.what();
     if (error.code() != code) return concat("the wrong code came with: ", message);
     for (const std::string_view word : words) {
-      if (message.find(word) == std::string_view::npos) {
+      if (!message.contains(word)) {
         return concat("\"", word, "\" is missing from: ", message);
       }
     }

@@ -29,7 +29,7 @@ Index Random::size(Index limit) {
 
 Indices Random::permutation(Index count) {
   Indices order(count);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   for (Index i = count - 1; i > 0; --i) std::swap(order[i], order[between(0, i)]);
   return order;
 }

@@ -68,7 +68,7 @@ const std::vector<Subject>& kernel_subjects() {
 const std::vector<Subject>& all_subjects() {
   static const std::vector<Subject> subjects = [] {
     std::vector<Subject> all = {{.name = "reference", .options = {.backend = reference_backend()}}};
-    all.insert(all.end(), kernel_subjects().begin(), kernel_subjects().end());
+    all.append_range(kernel_subjects());
     return all;
   }();
   return subjects;

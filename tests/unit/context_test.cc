@@ -33,7 +33,7 @@ TEST_CASE("Context: a target runs if it is usable, and is otherwise refused with
   for (const TargetInfo& target : all_targets()) {
     CAPTURE(target.name);
     CHECK(target.usable == target.reason.empty());
-    CHECK(target.usable == (std::ranges::find(usable, target.name) != usable.end()));
+    CHECK(target.usable == std::ranges::contains(usable, target.name));
     if (target.usable) {
       CHECK(Context({.target = target.name}).target() == target.name);
     } else {
@@ -122,7 +122,7 @@ TEST_CASE("in a new process with a small signal stack" * doctest::skip()) {
   const TargetInfo amx = all_targets().front();
   REQUIRE(amx.name == "amx");
   CHECK_FALSE(amx.usable);
-  CHECK(amx.reason.find("stack") != std::string::npos);
+  CHECK(amx.reason.contains("stack"));
   const Context context;
   CHECK(context.target() == all_targets().at(1).name);
   const Workload& workload = workloads().front();

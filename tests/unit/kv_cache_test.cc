@@ -95,7 +95,7 @@ class CacheTrial {
       const auto extend = [&](Values& stored, const Tensor& given) {
         const Values added =
             given.slice(0, starts[i], starts[i + 1]).contiguous(options_.dtype).values();
-        stored.insert(stored.end(), added.begin(), added.end());
+        stored.append_range(added);
       };
       Tokens& tokens = model_.at(ids[i]);
       tokens.length += lengths[i];

@@ -1,5 +1,5 @@
-find_package(CLI11 2.4 CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 CONFIG REQUIRED)
+find_package(CLI11 2.7 CONFIG REQUIRED)
+find_package(nlohmann_json 3.12 CONFIG REQUIRED)
 
 # A library of its own, so that the fuzzers can link the readers.
 file(GLOB format_sources CONFIGURE_DEPENDS formats/*.cc)

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <iomanip>
+#include <format>
 #include <iostream>
 
 #include "attnkit/context.h"
@@ -44,12 +44,6 @@ Json json_of(const Comparison& comparison, const Row& row) {
   return result;
 }
 
-std::string fixed(double value, int digits) {
-  return text(std::fixed, std::setprecision(digits), value);
-}
-
-std::string scientific(double value) { return text(std::scientific, std::setprecision(1), value); }
-
 std::vector<std::string> cells_of(const Comparison& comparison, const Row& row) {
   const std::string target = row.target.empty() ? "-" : row.target;
   if (!row.ran()) return {row.backend, target, "skipped: " + row.skipped};
@@ -57,15 +51,15 @@ std::vector<std::string> cells_of(const Comparison& comparison, const Row& row) 
   return {row.backend,
           target,
           precision_of(row),
-          fixed(row.seconds * 1e3, row.seconds < 1e-5 ? 5 : 3),
-          fixed(gflops(comparison, row), 1),
-          speed ? fixed(*speed, 2) + "x" : "-",
-          row.error ? scientific(*row.error) : "-"};
+          std::format("{:.{}f}", row.seconds * 1e3, row.seconds < 1e-5 ? 5 : 3),
+          std::format("{:.1f}", gflops(comparison, row)),
+          speed ? std::format("{:.2f}x", *speed) : "-",
+          row.error ? std::format("{:.1e}", *row.error) : "-"};
 }
 
 void print_as_table(const Comparison& comparison) {
-  std::cout << comparison.operation << ": " << comparison.description << '\n'
-            << cpu_name() << ", " << counted(comparison.threads, "thread") << "\n\n";
+  std::println(std::cout, "{}: {}\n{}, {}\n", comparison.operation, comparison.description,
+               cpu_name(), counted(comparison.threads, "thread"));
   Table table = {
       {"backend", "target", "precision", "time (ms)", "GFLOP/s", "vs oneDNN", "error vs f64"}};
   std::string unusable;
@@ -101,8 +95,10 @@ bool compare(const Arguments& arguments) {
   }
   for (const Row& row : comparison.rows) {
     if (!row.error || row.agrees()) continue;
-    std::cerr << "attnkit: " << row.label() << " disagrees with the reference: its error of "
-              << scientific(*row.error) << " is past the tolerance of " << row.tolerance << '\n';
+    std::println(std::cerr,
+                 "attnkit: {} disagrees with the reference: its error of {:.1e} is past the "
+                 "tolerance of {:g}",
+                 row.label(), *row.error, row.tolerance);
   }
   if (comparison.disturbed) {
     std::cerr << "attnkit: idle threads kept spinning and may have slowed other rows; unset "

@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 DEPS = Path(os.environ.get("ATTNKIT_DEPS", ROOT / ".deps")).resolve()
 CPUS = len(os.sched_getaffinity(0))
-INSTALLER = "py-rattler==0.30.0"
+INSTALLER = "py-rattler==0.30.2"
 
 
 def run(*command: str | Path, env: dict[str, str] | None = None, cwd: Path | None = None) -> None:
@@ -60,7 +60,8 @@ class Environment:
                 print(f"dev: installing the {self.name} environment", file=sys.stderr)
                 install_from_conda_forge(self.conda, prefix)
                 if self.pip:
-                    run(prefix / "bin/python", "-m", "pip", "install", "-q", *self.pip)
+                    pip = (prefix / "bin/python", "-m", "pip")
+                    run(*pip, "install", "-q", "--no-compile", *self.pip)
                 stamp.write_text(pins)
         return prefix
 
@@ -78,6 +79,7 @@ CPP = Environment(
     "cpp",
     (
         "gxx==16.2.0",
+        "sysroot_linux-64 2.28.*",  # with later ones, every program would need SSE4.2
         "cmake==4.4.4",
         "ninja==1.13.2",
         "pkg-config==0.29.2",
@@ -91,23 +93,24 @@ CPP = Environment(
 )
 PYTHON = Environment(
     "python",
-    (
-        "python 3.12.*",
-        "pip",
-        "pytorch-cpu==2.13.0",
-        "transformers==5.17.0",
+    ("python 3.12.*", "pip", "libopenblas==0.3.34"),
+    # From PyPI, which has newer releases, and the builds that most users run.
+    pip=(
+        "matplotlib==3.11.2",
+        "mypy==2.5.0",
+        "nanobind==3.1.0",
+        "numpy==2.6.0",
+        "onnx==1.24.0",
+        "onnxruntime==1.32.0",
+        "pytest==9.2.0",
+        "ruff==0.17.9",
         "safetensors==0.8.0",
-        "nanobind==2.12.0",
-        "scikit-build-core==1.1.1",
-        "libopenblas==0.3.34",
-        "matplotlib-base 3.10.*",
-        "pytest==9.1.1",
+        "scikit-build-core==1.2.1",
+        "torch==2.16.0",
+        "transformers==5.27.1",
     ),
-    pip=("mypy==2.3.0", "onnx==1.23.2", "onnxruntime==1.32.0"),
 )
-CLANG = Environment(
-    "llvm", ("clangxx==22.1.0", "clang-tools==22.1.0", "compiler-rt==22.1.0", "ruff==0.16.9")
-)
+CLANG = Environment("llvm", ("clangxx==22.1.0", "clang-tools==22.1.0", "compiler-rt==22.1.0"))
 
 
 async def solve_and_install(prefix: str, specs: list[str]) -> None:

@@ -68,7 +68,7 @@ def mypy_passes(files: list[Path]) -> bool:
 
 
 def check_python(files: list[Path], fix: bool) -> dict[str, bool]:
-    ruff = CLANG.tool("ruff")
+    ruff = PYTHON.tool("ruff")
     return {
         "ruff check": passes(ruff, "check", "--fix" if fix else "--no-fix", *files),
         "ruff format": passes(ruff, "format", *([] if fix else ["--diff"]), *files),

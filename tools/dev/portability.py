@@ -17,7 +17,6 @@ from pathlib import Path
 from builds import build, build_release
 from environments import CLANG, CPUS, Environment, run
 
-# Highway does not build NEON with BF16 on Debian 12's cross-compiler.
 ARM = Environment("arm", ("gxx_impl_linux-aarch64==15.2.0", "sysroot_linux-aarch64 2.28.*"))
 
 # The target to test, and the qemu CPU to test it on.
@@ -30,19 +29,15 @@ ARM_CPUS = (
 EMULATED_EFFORT = 5
 # Only one, since each takes a minute to compile with a sanitizer.
 SANITIZED_TARGET = "neon" if platform.machine() == "aarch64" else "avx2"
-# The AVX-512 targets would take as long to compile as all the rest of that tree.
-GCC12_TARGETS = "" if platform.machine() == "aarch64" else "avx2;sse2"
-# Parsing the standard headers is most of a small file's time. The g++ 12 tree and clang-tidy still
+# Parsing the standard headers is most of a small file's time. The release tree and clang-tidy still
 # take each file alone, so a missing include is found.
 UNITY: dict[str, str | Path] = {"CMAKE_UNITY_BUILD": "ON", "CMAKE_UNITY_BUILD_BATCH_SIZE": "24"}
 
 
-def system_tool(name: str, package: str) -> str:
-    return shutil.which(name) or sys.exit(f"dev: {name} is missing; Debian has it in {package}")
-
-
 def emulator(machine: str, cpu: str) -> tuple[str, ...]:
-    return (system_tool(f"qemu-{machine}", "qemu-user"), "-cpu", cpu)
+    name = f"qemu-{machine}"
+    program = shutil.which(name) or sys.exit(f"dev: {name} is missing; Debian has it in qemu-user")
+    return (program, "-cpu", cpu)
 
 
 def run_tests(tree: Path, *filters: str, launcher: tuple[str, ...] = (), **env: str | int) -> None:
@@ -84,26 +79,6 @@ def build_sanitized(name: str, sanitizers: str) -> Path:
     return build(name, options | UNITY, ["attnkit_tests"])
 
 
-def build_with_gcc12(name: str = "gcc12", targets: str = GCC12_TARGETS) -> Path:
-    options: dict[str, str | Path] = {
-        "CMAKE_CXX_COMPILER": system_tool("g++-12", "g++-12"),
-        "ATTNKIT_TARGETS": targets,
-        "ATTNKIT_TESTS": "ON",
-    }
-    return build(name, options, ["attnkit_tests"])
-
-
-def gcc12() -> None:
-    """g++ 12 gives no warnings, and code that passes the tests"""
-    run_tests(build_with_gcc12(), "--test-suite-exclude=full", ATTNKIT_TEST_EFFORT=20)
-
-
-def gcc12_all() -> None:
-    """the same with the AVX-512 and AMX targets too; runs only if named"""
-    tree = build_with_gcc12("gcc12-all", targets="")
-    run_tests(tree, "--test-suite-exclude=full", ATTNKIT_TEST_EFFORT=20)
-
-
 def clang() -> None:
     """the library builds without warnings on Clang"""
     # Its warnings come before the optimiser, which would take seven times as long on the tiles.
@@ -138,8 +113,9 @@ def tsan() -> None:
 
 def no_avx() -> None:
     """the tests and the command-line tool on an emulated x86-64 without AVX"""
-    run_emulated(build_with_gcc12(), "x86_64", "sse2", "qemu64")
-    # conda-forge's start-up files mark every program as needing SSE4.2, which qemu64 lacks.
+    tree = build("no-avx", {"ATTNKIT_TESTS": "ON"}, ["attnkit_tests"])
+    run_emulated(tree, "x86_64", "sse2", "qemu64")
+    # oneDNN, which this program links, needs SSE4.1.
     program = build_release("attnkit_cli") / "tools/cli/attnkit"
     tool = (*emulator("x86_64", "Nehalem"), str(program))
     target = json.loads(subprocess.check_output([*tool, "info", "--json"]))["target"]
@@ -164,21 +140,19 @@ def arm() -> None:
 
 
 CHECKS: dict[str, Callable[[], None]] = {
-    each.__name__.replace("_", "-"): each
-    for each in (gcc12, gcc12_all, clang, asan, tsan, no_avx, arm)
+    each.__name__.replace("_", "-"): each for each in (clang, asan, tsan, arm, no_avx)
 }
-USUAL_CHECKS = [name for name, each in CHECKS.items() if each is not gcc12_all]
 
 
 def check(arguments: list[str]) -> None:
     """[NAME...]: try other compilers, sanitizers and emulated CPUs"""
     parser = argparse.ArgumentParser(
         prog="./dev check",
-        epilog="\n".join(f"  {name:11}{each.__doc__}" for name, each in CHECKS.items()),
+        epilog="\n".join(f"  {name:8}{each.__doc__}" for name, each in CHECKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="from below")
-    names = parser.parse_args(arguments).names or USUAL_CHECKS
+    names = parser.parse_args(arguments).names or list(CHECKS)
     if unknown := [name for name in names if name not in CHECKS]:
         parser.error(f"there is no check named {unknown[0]}; choose from {', '.join(CHECKS)}")
     for name in names:

@@ -51,7 +51,7 @@ def make(
         call = functools.partial(attnkit.gemm, x, rest[0], out=out, context=context)
     else:
         call = functools.partial(attnkit.softmax, x, out=out, context=context)
-    return Form(call, array_of if case.dtype == "bf16" else np.asarray)
+    return Form(call, array_of) if case.dtype == "bf16" else Form(call)
 
 
 def forms(case: Case, inputs: list[Array], threads: int) -> Forms:

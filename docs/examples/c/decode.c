@@ -9,9 +9,9 @@ static void check(attnkit_status status) {
   exit(1);
 }
 
-int main(void) {
+int main() {
   attnkit_context* context;
-  check(attnkit_context_create(NULL, &context));
+  check(attnkit_context_create(nullptr, &context));
 
   const attnkit_kv_cache_options sizes = {
       .pages = 8, .kv_heads = 1, .dim = 2, .dtype = ATTNKIT_BF16};
@@ -25,9 +25,9 @@ int main(void) {
   const attnkit_int64_list starts = {(int64_t[]){0, 1}, 2};  // one token of one sequence
   for (int step = 0; step < 3; ++step) {
     // [tokens, heads, dim]. Here each token is its own query, key and value.
-    const attnkit_view token = {tokens[step], ATTNKIT_F32, 3, {1, 1, 2}, NULL};
+    const attnkit_view token = {tokens[step], ATTNKIT_F32, 3, {1, 1, 2}, nullptr};
     float result[2];
-    const attnkit_mutable_view out = {result, ATTNKIT_F32, 3, {1, 1, 2}, NULL};
+    const attnkit_mutable_view out = {result, ATTNKIT_F32, 3, {1, 1, 2}, nullptr};
     const attnkit_attention_options options = {.scale = &(float){1}};
     check(attnkit_kv_cache_append(cache, sequences, starts, &token, &token));
     check(attnkit_kv_cache_attend(cache, sequences, starts, &token, &out, &options));

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(self_attention LANGUAGES CXX)
 
 find_package(attnkit 0.1 REQUIRED)

@@ -8,7 +8,6 @@ namespace {
 
 std::string_view identify(std::string_view bytes) {
   const std::string_view start = bytes.substr(0, 4096);
-  const auto mentions = [&](std::string_view word) { return start.find(word) != start.npos; };
   const bool zip = start.starts_with("PK\x03\x04");
   const bool pickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 
@@ -17,11 +16,11 @@ std::string_view identify(std::string_view bytes) {
     return "a .npy file, which holds one array. Save the tensors by name with "
            "safetensors.numpy.save_file(tensors, \"model.safetensors\")";
   }
-  if (pickle || (zip && mentions("data.pkl"))) {
+  if (pickle || (zip && start.contains("data.pkl"))) {
     return "a PyTorch checkpoint (.pt, .pth or .bin) or another pickle. Convert a state_dict with "
            "safetensors.torch.save_file(torch.load(path), \"model.safetensors\")";
   }
-  if (zip && mentions(".npy")) {
+  if (zip && start.contains(".npy")) {
     return "a NumPy .npz archive. Convert it with "
            "safetensors.numpy.save_file(dict(numpy.load(path)), \"model.safetensors\")";
   }
@@ -30,12 +29,12 @@ std::string_view identify(std::string_view bytes) {
     return "a Git LFS pointer. Fetch the real file with `git lfs pull`";
   }
   if (start.starts_with("GGUF")) return "a GGUF file. Use the model's safetensors release";
-  if (start.starts_with('{') && mentions("\"weight_map\"")) {
+  if (start.starts_with('{') && start.contains("\"weight_map\"")) {
     return "the index of a sharded checkpoint. Pass the shard that its weight_map gives for the "
            "layer";
   }
   if (start.starts_with('{')) return "JSON text. Pass the file that holds the tensors";
-  if (mentions("<html") || mentions("<HTML")) {
+  if (start.contains("<html") || start.contains("<HTML")) {
     return "a web page. Download the raw file, not the page that shows it";
   }
   return "of no known format";

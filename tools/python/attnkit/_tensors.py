@@ -98,4 +98,4 @@ class _NoBackward(torch.autograd.Function):
 def forbid_backward(out: Tensor, inputs: list[Tensor]) -> None:
     """Joins `out` to the graph of `inputs`, by a step whose backward pass raises."""
     if torch.is_grad_enabled():
-        _NoBackward.apply(out, *inputs)  # type: ignore[no-untyped-call]
+        _NoBackward.apply(out, *inputs)
