@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "ops/blocking/attention_reading.h"
+
 namespace attnkit {
 namespace {
 
@@ -47,6 +49,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
       heads_adjoin_(problem.paged() || bytes_between_adjacent_heads(problem) > 0) {
   double work = 0;
   double keys = 0;
+  double rows = 0;
   AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
                         problem.precision == Precision::fast};
   Index tallest = 1;
@@ -59,6 +62,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     const Index panels = ceil_div(shape.rows(), machine_.panel_width);
     work += attention_work(shape);
     keys += product_of(shape.kv_heads, shape.keys.size());
+    rows += product_of(shape.kv_heads, shape.rows());
     load.panels += shape.kv_heads * blocking.splits * panels;
     tallest = std::max(tallest, panels);
     longest_block_ =
@@ -67,8 +71,9 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     if (blocking.thin_rows > 0) value_group = std::max(value_group, blocking.value_group);
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
   }
-  from_memory_ = keys * product_of(problem.dim() + problem.v_dim(), size_of(problem.v.dtype)) >
-                 static_cast<double>(machine.caches.last_level);
+  const double row_bytes = product_of(problem.dim() + problem.v_dim(), size_of(problem.v.dtype));
+  from_memory_ = keys * row_bytes > static_cast<double>(machine.caches.last_level);
+  prefetches_ = wide_panels_prefetch((keys + rows) * row_bytes, machine);
   schedule_.workers = workers_for(work, machine.threads);
   most_panels_ = std::min(tallest, most_panels_per_task(load, schedule_.workers, machine));
 

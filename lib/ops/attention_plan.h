@@ -82,6 +82,7 @@ class AttentionPlan {
   Index longest_block() const { return longest_block_; }
   bool any_wide() const { return any_wide_; }
   bool from_memory() const { return from_memory_; }  // keys and values outgrow the caches
+  bool prefetches() const { return prefetches_; }    // for wide panels
 
  private:
   SequenceShape shape_of(const Sequence& sequence) const;
@@ -102,6 +103,7 @@ class AttentionPlan {
   Index longest_block_ = 0;
   bool any_wide_ = false;
   bool from_memory_ = false;
+  bool prefetches_ = false;
 };
 
 }  // namespace attnkit

@@ -19,7 +19,7 @@ constexpr float kFastLeastNorm = 1e-14F;
 // A panel's share of the next block's keys, and the queries and outputs that are about to be
 // touched.
 Upcoming AttentionLoop::upcoming_for(Index panel, Index block, const Upcoming& keys) {
-  if (!prefetches_rows(problem_.dim(), setup_.plan.machine())) return {};
+  if (!setup_.plan.prefetches()) return {};
   const Upcoming share = keys.share(panel, wide_panels_);
   Upcoming all = {upcoming_rows_, 0, share.bytes};
   const auto add = [&](const AttentionTask& task, Range rows, const View& view) {

@@ -140,7 +140,7 @@ Upcoming KeyBlock::first_keys(const AttentionTask& task, Range keys) {
 
 Upcoming KeyBlock::upcoming(const AttentionTask& task, Range keys) {
   if (task.blocking.wide_rows == 0) return first_keys(task, keys);
-  if (!prefetches_rows(setup_.problem.dim(), setup_.plan.machine())) return {};
+  if (!setup_.plan.prefetches()) return {};
   const Rows k = locate(setup_.problem.k, task, keys, 2);
   const Rows v = locate(setup_.problem.v, task, keys, 3);
   if (k.step != 1 || v.step != 1) return {};

@@ -101,11 +101,11 @@ double attention_work(const SequenceShape& shape) {
 
 Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine& machine) {
   // Many rows spread the cost of packing the keys, but queries and sums keep to half of L2 if they
-  // can. Once they spill, other cores' use of the last level of cache can cost a quarter of the
-  // time.
+  // can. Once they spill on Zen 5, other cores' use of the last level of cache can cost a quarter
+  // of the time.
   const Index elements = std::max<Index>(load.dim + load.v_dim, 1);
-  const Index rows =
-      std::clamp<Index>(machine.caches.l2 / 8 / elements, elements >= 512 ? 256 : 512, 1024);
+  const Index least_rows = machine.wide_zen && elements >= 512 ? 256 : 512;
+  const Index rows = std::clamp<Index>(machine.caches.l2 / 8 / elements, least_rows, 1024);
   const Index coarser = load.fast || (!load.uneven && elements >= 512) ? 2 : 1;
   const Index most = (load.fast ? 2 : 1) * rows / machine.panel_width;
   if (workers == 1) return most;

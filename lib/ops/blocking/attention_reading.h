@@ -5,9 +5,9 @@
 
 namespace attnkit {
 
-// Longer rows are streams that most hardware prefetches well by itself.
-constexpr bool prefetches_rows(Index length, const Machine& machine) {
-  return length < 256 || machine.wide_zen;
+// Wide panels prefetch unless all of a call's tensors, of so many bytes, may be in L2 already.
+constexpr bool wide_panels_prefetch(double bytes, const Machine& machine) {
+  return bytes > static_cast<double>(machine.caches.l2);
 }
 
 // Which of a block's keys and values the wide panels of a task read where they lie.
