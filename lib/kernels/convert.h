@@ -116,9 +116,17 @@ struct Store {
           }
         }
       }
-      HWY_UNROLL(2)
-      for (; i < whole; i += lanes()) {
-        hn::StoreU(result(from, i, factor, offset, columns), Narrow(), to + i);
+      if (i < whole) {
+        // The last vector overlaps the one before, which beats a partial store. It is worked out
+        // first, because `out` may be the values themselves.
+        const Index last = whole - 1;
+        const auto end = result(from, last, factor, offset, columns);
+        HWY_UNROLL(2)
+        for (; i < last; i += lanes()) {
+          hn::StoreU(result(from, i, factor, offset, columns), Narrow(), to + i);
+        }
+        hn::StoreU(end, Narrow(), to + last);
+        continue;
       }
       for (; i < out.length; i += lanes()) {
         put_some(result(from, i, factor, offset, columns), to + i * out.step, out.length - i,
