@@ -189,7 +189,7 @@ const PackedBlock& KeyBlock::packed(const Arithmetic& arithmetic) {
   PackedBlock& block = &arithmetic == setup_.fast ? fast_ : exact_;
   if (block.ready) return block;
   const Machine& machine = setup_.plan.machine();
-  const auto in_place = as_left_operand(arithmetic.left, keys_, key_aliasing(keys_, machine));
+  const auto in_place = as_left_operand(arithmetic.left, keys_, key_aliasing(keys_));
   block.keys.words = in_place.value_or(block.key_storage);
   if (!in_place)
     block.key_norm = arithmetic.left.pack(keys_, Depth::along_rows, 1, block.keys, work_);

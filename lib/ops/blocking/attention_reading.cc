@@ -32,8 +32,8 @@ bool is_crowded(const ThinSource& source, Index rows, const Machine& machine) {
 
 }  // namespace
 
-Aliasing key_aliasing(const Rows& keys, const Machine& machine) {
-  return machine.wide_zen && has_no_gaps(keys) ? Aliasing::accept_two_sets : Aliasing::avoid;
+Aliasing key_aliasing(const Rows& keys) {
+  return has_no_gaps(keys) ? Aliasing::accept_two_sets : Aliasing::avoid;
 }
 
 // A transposed copy takes time to make, and room in L2. But with few rows, the next block is

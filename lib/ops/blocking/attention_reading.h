@@ -11,7 +11,7 @@ constexpr bool wide_panels_prefetch(double bytes, const Machine& machine) {
 }
 
 // Which of a block's keys and values the wide panels of a task read where they lie.
-Aliasing key_aliasing(const Rows& keys, const Machine& machine);
+Aliasing key_aliasing(const Rows& keys);
 bool reads_values_in_place(const Rows& values, Index task_rows, const Machine& machine);
 
 // What thin panels read of each token.

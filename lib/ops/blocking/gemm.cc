@@ -107,7 +107,9 @@ Index dot_depth_for(const GemmShape& shape, const Machine& machine) {
 Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (plan.thin) {
     if (shape.right == RightLayout::along) {
-      return (dots_in_pieces(shape, machine) ? 1 : kMostDotParts) * plan.dot_depth;
+      // Many left rows would crowd a small L2 with a block of several parts.
+      const bool one_part = machine.wide_zen ? dots_in_pieces(shape, machine) : shape.m >= 16;
+      return (one_part ? 1 : kMostDotParts) * plan.dot_depth;
     }
     if (shape.k <= kThinMixDepth) return kThinMixDepth;
     // Equal blocks, and an even number of them, because threads may share them out.
@@ -197,10 +199,10 @@ bool should_prefetch(const GemmShape& shape, const GemmPlan& plan, const Machine
   return shape.right == RightLayout::across;
 }
 
-// Zen 5's L1 cache has a way for each row of a tile, but a second thread on the core may leave too
+// Where the L1 cache has a way for each row of a tile, a second thread on the core may leave too
 // few. So rows that share one set are spared only a copy that would show: of many, for few columns.
 Aliasing left_aliasing_for(const GemmShape& shape, const Machine& machine) {
-  if (!machine.wide_zen || machine.caches.l1 < 4096 * machine.tile_rows) return Aliasing::avoid;
+  if (machine.caches.l1 < 4096 * machine.tile_rows) return Aliasing::avoid;
   return shape.m > kMostThinRows && shape.n <= 256 ? Aliasing::accept : Aliasing::accept_two_sets;
 }
 

@@ -60,10 +60,14 @@ Index most_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& 
 
 // Threads that share the depth rather than the columns read whole rows, as longer streams. Short
 // pieces of rows can take twice as long, so those are worth a less even share.
-bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, int workers) {
+bool should_share_depth(const GemmShape& shape, const GemmPlan& plan, const Machine& machine,
+                        int workers) {
   if (!mixes(shape, plan) || shape.batch > 1 || workers == 1) return false;
-  if (!plan.from_memory && (!is_past_l2(shape) || shape.k < 4 * shape.n)) return false;
   const bool short_pieces = shape.n < workers * kMostColumns / 2;
+  // From the last level of cache too, if there are few sums to add up afterwards.
+  const bool few_sums =
+      shape.k >= 4 * shape.n || (!machine.wide_zen && short_pieces && shape.m <= 2);
+  if (!plan.from_memory && !(is_past_l2(shape) && few_sums)) return false;
   if (plan.prefetches_columns && !short_pieces) return false;
   const Index blocks = ceil_div(shape.k, plan.depth_block);
   const Index idle = round_up(blocks, workers) - blocks;
@@ -128,7 +132,7 @@ GemmPlan cut_into_tasks(GemmPlan plan, const GemmShape& shape, const Machine& ma
   const int workers = workers_for(work, machine.threads);
   const Index least_row_blocks = ceil_div(shape.m, most_rows(shape, plan, machine));
   const Index least_column_blocks = ceil_div(shape.n, most_columns(shape, plan, machine));
-  plan.shares_depth = should_share_depth(shape, plan, workers);
+  plan.shares_depth = should_share_depth(shape, plan, machine, workers);
   const Index round = plan.shares_depth ? 1 : workers;
   const Index unit = column_unit(plan, machine);
 
