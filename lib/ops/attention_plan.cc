@@ -50,9 +50,10 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
   double work = 0;
   double keys = 0;
   double rows = 0;
-  AttentionLoad load = {0, problem.dim(), problem.v_dim(), problem.windowed(),
-                        problem.precision == Precision::fast};
-  Index tallest = 1;
+  AttentionLoad load = {.dim = problem.dim(),
+                        .v_dim = problem.v_dim(),
+                        .uneven = problem.windowed(),
+                        .fast = problem.precision == Precision::fast};
   Index value_group = 0;
   for (Index b = 0; b < problem.batch(); ++b) {
     const Sequence sequence = problem.sequence(b);
@@ -64,7 +65,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     keys += product_of(shape.kv_heads, shape.keys.size());
     rows += product_of(shape.kv_heads, shape.rows());
     load.panels += shape.kv_heads * blocking.splits * panels;
-    tallest = std::max(tallest, panels);
+    load.tallest = std::max(load.tallest, panels);
     longest_block_ =
         std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kDepthUnit)));
     most_thin_rows_ = std::max(most_thin_rows_, blocking.thin_rows);
@@ -75,7 +76,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
   from_memory_ = keys * row_bytes > static_cast<double>(machine.caches.last_level);
   prefetches_ = wide_panels_prefetch((keys + rows) * row_bytes, machine);
   schedule_.workers = workers_for(work, machine.threads);
-  most_panels_ = std::min(tallest, most_panels_per_task(load, schedule_.workers, machine));
+  most_panels_ = std::min(load.tallest, most_panels_per_task(load, schedule_.workers, machine));
 
   number_tasks();
   if (most_thin_rows_ == 0) return;

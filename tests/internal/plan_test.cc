@@ -92,6 +92,24 @@ TEST_CASE("plan: large attention, batch-1 decode included, keeps 64 cores busy")
   }
 }
 
+TEST_CASE("plan: a few heads of any length share out evenly on a few cores") {
+  for (Machine machine : kMachines) {
+    for (const int threads : {2, 3, 4}) {
+      machine.threads = threads;
+      for (const Index heads : {1, 3}) {
+        for (Index length = 1000; length < 3000; length += 111) {
+          CAPTURE(threads);
+          CAPTURE(heads);
+          CAPTURE(length);
+          const View x = heads_of(1, heads, length, 512);
+          CHECK(utilisation(plan_attention({.q = x, .k = x, .v = x}, machine).costs, threads) >=
+                0.85);
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("plan: decode reads a token's heads together, unless that would leave cores idle") {
   const View by_token = heads_of(1, 8192, 8, 128).transposed(1, 2);
   const View by_head = heads_of(1, 8, 8192, 128);
@@ -139,6 +157,8 @@ TEST_CASE("plan: wider heads get shorter tasks, so that their queries and sums s
   };
   CHECK(rows_of_a_task(64) == 1024);
   CHECK(rows_of_a_task(256) == 512);
+  CHECK(rows_of_a_task(1024) == 512);
+  machine.wide_zen = true;
   CHECK(rows_of_a_task(1024) == 256);
 }
 
@@ -211,14 +231,15 @@ TEST_CASE("plan: small matrices share tasks, but leave some for every worker") {
 
 TEST_CASE(
     "plan: a few rows on a large operand share its depth, unless long rows share out better") {
-  const auto shares_depth = [](Index n, Index k, int threads) {
+  const auto shares_depth = [](Index n, Index k, int threads, Index m = 4) {
     Machine machine = kMachines[0];
     machine.threads = threads;
-    return plan_gemm({1, 4, n, k, RightLayout::across}, machine).shares_depth;
+    return plan_gemm({1, m, n, k, RightLayout::across}, machine).shares_depth;
   };
   for (const Index k : {521, 1500, 2560, 3584}) CHECK(shares_depth(4200, k, 2));
   CHECK(shares_depth(128, 4096, 2));
   CHECK_FALSE(shares_depth(768, 768, 2));
+  CHECK(shares_depth(768, 768, 2, 1));
   CHECK(shares_depth(640, 4096, 3));
   CHECK_FALSE(shares_depth(4200, 4096, 3));
   CHECK_FALSE(shares_depth(640, 4096, kCores));

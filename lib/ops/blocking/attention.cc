@@ -1,6 +1,7 @@
 #include "ops/blocking/attention.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace attnkit {
 namespace {
@@ -40,6 +41,19 @@ void shorten_runs(const SequenceShape& shape, SequenceBlocking& blocking) {
     blocking.leading_keys = kFewKeys;
     blocking.leading_run = quarter;
   }
+}
+
+// From that height down to half of it, the one whose last round of tasks ends soonest.
+Index evened_height(Index most, const AttentionLoad& load, int workers) {
+  const Index heads = ceil_div(load.panels, load.tallest);
+  const auto time = [&](Index height) {
+    const Index blocks = ceil_div(load.tallest, height);
+    // Packing the keys costs about as much as one more panel.
+    return ceil_div(heads * blocks, workers) * (ceil_div(load.tallest, blocks) + 1);
+  };
+  most = std::min(most, load.tallest);
+  return std::ranges::min(std::views::iota(ceil_div(most, 2), most + 1) | std::views::reverse, {},
+                          time);
 }
 
 }  // namespace
@@ -112,8 +126,9 @@ Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine
   const Index finer = load.uneven ? 2 : 1;
   const Index least =
       std::clamp<Index>(load.panels / workers, 1, ceil_div(64 / finer, machine.panel_width));
-  return std::clamp<Index>(coarser * load.panels / (finer * kTasksPerWorker * workers), least,
-                           most);
+  const Index tasks = finer * kTasksPerWorker * workers / coarser;
+  if (load.uneven) return std::clamp(load.panels / tasks, least, most);
+  return evened_height(std::clamp(ceil_div(load.panels, tasks), least, most), load, workers);
 }
 
 // Reading one head's part of each token wastes most of what the hardware prefetches, so a task

@@ -51,7 +51,8 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
 double attention_work(const SequenceShape& shape);
 
 struct AttentionLoad {
-  Index panels = 0;  // in the whole call, counting each head and split
+  Index panels = 0;   // in the whole call, counting each head and split
+  Index tallest = 1;  // the most that one head has
   Index dim = 0;
   Index v_dim = 0;
   bool uneven = false;  // some rows see many more keys than others
