@@ -55,6 +55,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
                         .uneven = problem.windowed(),
                         .fast = problem.precision == Precision::fast};
   Index value_group = 0;
+  Index longest_split = 0;
   for (Index b = 0; b < problem.batch(); ++b) {
     const Sequence sequence = problem.sequence(b);
     const SequenceShape shape = shape_of(sequence);
@@ -68,6 +69,7 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
     load.tallest = std::max(load.tallest, panels);
     longest_block_ =
         std::max(longest_block_, std::min(blocking.key_block, round_up(shape.kv_len, kDepthUnit)));
+    longest_split = std::max(longest_split, std::min(blocking.split_keys, shape.keys.size()));
     most_thin_rows_ = std::max(most_thin_rows_, blocking.thin_rows);
     if (blocking.thin_rows > 0) value_group = std::max(value_group, blocking.value_group);
     any_wide_ = any_wide_ || blocking.wide_rows > 0;
@@ -80,9 +82,10 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
 
   number_tasks();
   if (most_thin_rows_ == 0) return;
+  const bool alike = keys >= 0.85 * product_of(schedule_.tasks, longest_split);
   most_heads_ =
       heads_per_task({schedule_.tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
-                      value_group, most_thin_rows_, problem.dim()},
+                      value_group, most_thin_rows_, problem.dim(), alike},
                      schedule_.workers, machine);
   if (most_heads_ > 1) number_tasks();
 }

@@ -125,6 +125,19 @@ TEST_CASE("plan: decode reads a token's heads together, unless that would leave 
   check_fills_the_machine({.q = heads_of(1, 32, 1, 128), .k = by_token, .v = by_token});
 }
 
+TEST_CASE("plan: two cores read whole tokens, and share a cache of any length evenly") {
+  Machine machine = kMachines[0];
+  machine.threads = 2;
+  for (Index length = 600; length < 5000; length += 100) {
+    CAPTURE(length);
+    const View kv = heads_of(1, length, 8, 128).transposed(1, 2);
+    const AttentionProblem problem = {.q = heads_of(1, 32, 1, 128), .k = kv, .v = kv};
+    AttentionPlan::Entry entry;
+    CHECK(AttentionPlan(problem, machine, &entry).task(0).kv_heads == 8);
+    CHECK(utilisation(plan_attention(problem, machine).costs, machine.threads) >= 0.85);
+  }
+}
+
 TEST_CASE("plan: workers split one set of heads evenly, but many rows keep a task's heads few") {
   Machine machine = kMachines[1];
   machine.wide_zen = true;

@@ -43,6 +43,19 @@ void shorten_runs(const SequenceShape& shape, SequenceBlocking& blocking) {
   }
 }
 
+// Thin products want long streams, where there are keys enough to share out. Half types need more
+// keys to repay a block's set-up.
+Index thin_key_block(const SequenceShape& shape, Index all_keys) {
+  const Index enough = shape.v_type == DType::f32 ? kSplitTasks * 1024 : 8192;
+  // Merging costs more than a finer split gains, unless a lone head would leave a core idle.
+  const Index half = std::clamp<Index>(even_size(all_keys, 2, kDepthUnit), 256, 512);
+  const Index most = all_keys >= enough ? 1024 : half;
+  // Equal blocks, and an even number of them, so that threads can each read whole tokens.
+  const Index keys = shape.keys.size();
+  if (keys <= std::max<Index>(most, 512)) return most;
+  return even_size(keys, 2 * ceil_div(keys, 2 * most), kDepthUnit);
+}
+
 // From that height down to half of it, the one whose last round of tasks ends soonest.
 Index evened_height(Index most, const AttentionLoad& load, int workers) {
   const Index heads = ceil_div(load.panels, load.tallest);
@@ -82,16 +95,9 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
   blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
                                          shape.short_blocks ? 128 : 256);
   if (shape.f32_output) shorten_runs(shape, blocking);
-  // Thin products want long streams, where there are keys enough to share out. Half types need
-  // more keys to repay a block's set-up.
   const Index all_keys =
       std::min(shape.keys.size(), kMaxElements / shape.kv_heads) * shape.kv_heads;
-  if (blocking.wide_rows == 0) {
-    const Index enough = shape.v_type == DType::f32 ? kSplitTasks * 1024 : 8192;
-    // Merging costs more than a finer split gains, unless a lone head would leave a core idle.
-    const Index half = std::clamp<Index>(even_size(all_keys, 2, kDepthUnit), 256, 512);
-    blocking.key_block = all_keys >= enough ? 1024 : half;
-  }
+  if (blocking.wide_rows == 0) blocking.key_block = thin_key_block(shape, all_keys);
 
   // A split stays much larger than the partial result that it leaves behind, and than its set-up.
   const Index least_keys =
@@ -136,8 +142,10 @@ Index most_panels_per_task(const AttentionLoad& load, int workers, const Machine
 Index heads_per_task(const ThinLoad& load, int workers, const Machine& machine) {
   if (load.head_bytes == 0) return 1;
   const Index in_l2 = machine.caches.l2 / 4 / load.value_group / load.head_bytes;
-  // A worker needs a second task to even out the work, unless all are heads of the same keys.
-  const Index rounds = load.tasks == load.kv_heads && load.tasks % workers == 0 ? 1 : 2;
+  // A worker needs a second task to even out the work, unless all get equal shares of the heads of
+  // one run of keys, or of runs that are alike.
+  const Index runs = load.tasks / load.kv_heads;
+  const Index rounds = load.alike && (runs == 1 ? load.tasks : runs) % workers == 0 ? 1 : 2;
   const Index spare = workers > 1 ? load.tasks / (rounds * workers) : load.kv_heads;
   // Many rows go over each group several times, and gain more from queries that stay in L1.
   const Index in_l1 = machine.wide_zen && load.rows > 8

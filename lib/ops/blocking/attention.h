@@ -68,6 +68,7 @@ struct ThinLoad {
   Index value_group = 0;
   Index rows = 0;  // of one head
   Index dim = 0;
+  bool alike = true;  // the tasks have nearly the same number of keys
 };
 
 // For sequences that have no wide rows.

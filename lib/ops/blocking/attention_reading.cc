@@ -25,7 +25,8 @@ ThinReading groups_in_pairs(const ThinSource& source, const SequenceBlocking& bl
 // Long tokens wait in L1 while the heads take their turns, so only a few of them fit. Tiles for
 // pairs would rather take tall groups from L2, unless that upsets unbroken streams from memory.
 bool is_crowded(const ThinSource& source, Index rows, const Machine& machine) {
-  if (!machine.wide_zen || rows > kThinRowsOnePass) return false;
+  if (rows > kThinRowsOnePass) return false;
+  if (!machine.wide_zen && (rows > kMemoryBoundRows || source.heads == 1)) return false;
   if (source.in_pairs && !(source.gapless && source.from_memory)) return false;
   return source.bytes >= (source.type == DType::f32 ? 2048 : 4096);
 }
