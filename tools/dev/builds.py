@@ -18,7 +18,7 @@ def configure(name: str, options: dict[str, str | Path]) -> Path:
         "CMAKE_PREFIX_PATH": CPP.prefix(),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CMAKE_INSTALL_LIBDIR": "lib",
-        "ATTNKIT_WERROR": "ON",
+        "CMAKE_COMPILE_WARNING_AS_ERROR": "ON",
         **options,
     }
     arguments = [f"-D{key}={value}" for key, value in settings.items()]
