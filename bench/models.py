@@ -50,13 +50,13 @@ def language_model(decode: bool) -> Workload:
     prompt = torch.randint(1000, 20000, (1, CONTEXT_TOKENS))
     if not decode:
         return model, lambda: model(prompt, logits_to_keep=1).logits
-    prefilled = model(prompt[:, :-1], logits_to_keep=1).past_key_values
+    prefilled = model(prompt[:, :-1], logits_to_keep=1).cache
 
     def generate() -> torch.Tensor:
         result = model.generate(
             prompt,
             attention_mask=torch.ones_like(prompt),
-            past_key_values=copy.deepcopy(prefilled),
+            cache=copy.deepcopy(prefilled),
             min_new_tokens=NEW_TOKENS,
             max_new_tokens=NEW_TOKENS,
             do_sample=False,
