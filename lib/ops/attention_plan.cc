@@ -82,10 +82,9 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const Machine& mac
 
   number_tasks();
   if (most_thin_rows_ == 0) return;
-  const bool alike = keys >= 0.85 * product_of(schedule_.tasks, longest_split);
   most_heads_ =
       heads_per_task({schedule_.tasks, problem.kv_heads(), bytes_between_adjacent_heads(problem),
-                      value_group, most_thin_rows_, problem.dim(), alike},
+                      value_group, most_thin_rows_, problem.dim(), keys, longest_split},
                      schedule_.workers, machine);
   if (most_heads_ > 1) number_tasks();
 }

@@ -50,10 +50,9 @@ Index thin_key_block(const SequenceShape& shape, Index all_keys) {
   // Merging costs more than a finer split gains, unless a lone head would leave a core idle.
   const Index half = std::clamp<Index>(even_size(all_keys, 2, kDepthUnit), 256, 512);
   const Index most = all_keys >= enough ? 1024 : half;
-  // Equal blocks, and an even number of them, so that threads can each read whole tokens.
+  // Threads that share out the blocks can each read whole tokens.
   const Index keys = shape.keys.size();
-  if (keys <= std::max<Index>(most, 512)) return most;
-  return even_size(keys, 2 * ceil_div(keys, 2 * most), kDepthUnit);
+  return keys <= std::max<Index>(most, 512) ? most : shareable_block(keys, most);
 }
 
 // From that height down to half of it, the one whose last round of tasks ends soonest.
@@ -145,7 +144,8 @@ Index heads_per_task(const ThinLoad& load, int workers, const Machine& machine) 
   // A worker needs a second task to even out the work, unless all get equal shares of the heads of
   // one run of keys, or of runs that are alike.
   const Index runs = load.tasks / load.kv_heads;
-  const Index rounds = load.alike && (runs == 1 ? load.tasks : runs) % workers == 0 ? 1 : 2;
+  const bool alike = load.keys >= 0.85 * product_of(load.tasks, load.longest_split);
+  const Index rounds = alike && (runs == 1 ? load.tasks : runs) % workers == 0 ? 1 : 2;
   const Index spare = workers > 1 ? load.tasks / (rounds * workers) : load.kv_heads;
   // Many rows go over each group several times, and gain more from queries that stay in L1.
   const Index in_l1 = machine.wide_zen && load.rows > 8

@@ -68,7 +68,8 @@ struct ThinLoad {
   Index value_group = 0;
   Index rows = 0;  // of one head
   Index dim = 0;
-  bool alike = true;  // the tasks have nearly the same number of keys
+  double keys = 0;  // of all the tasks
+  Index longest_split = 0;
 };
 
 // For sequences that have no wide rows.

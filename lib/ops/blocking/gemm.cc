@@ -111,9 +111,7 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
       const bool one_part = machine.wide_zen ? dots_in_pieces(shape, machine) : shape.m >= 16;
       return (one_part ? 1 : kMostDotParts) * plan.dot_depth;
     }
-    if (shape.k <= kThinMixDepth) return kThinMixDepth;
-    // Equal blocks, and an even number of them, because threads may share them out.
-    return even_size(shape.k, 2 * ceil_div(shape.k, 2 * kThinMixDepth), kDepthUnit);
+    return shape.k <= kThinMixDepth ? kThinMixDepth : shareable_block(shape.k, kThinMixDepth);
   }
   if (!is_large(shape) || plan.packing != Packing::in_first_tile || shape.m > 64) {
     return kDepthBlock;

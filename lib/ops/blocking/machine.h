@@ -70,4 +70,9 @@ constexpr Index even_size(Index total, Index blocks, Index unit) {
   return round_up(ceil_div(total, blocks), unit);
 }
 
+// Equal blocks of depth up to `most`, and an even number of them, so that threads can share them.
+constexpr Index shareable_block(Index total, Index most) {
+  return even_size(total, 2 * ceil_div(total, 2 * most), kDepthUnit);
+}
+
 }  // namespace attnkit
