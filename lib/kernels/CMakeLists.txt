@@ -25,6 +25,12 @@ function(attnkit_add_kernels owner name highway_target)
   target_compile_options(attnkit_kernels_${name} PRIVATE -ffp-contract=off -fno-math-errno)
   target_compile_options(attnkit_kernels_${name} PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:${ATTNKIT_KEEP_ORDER}>)
+  # Skylake keeps no decoded copy of a jump that touches a 32-byte boundary. One in a tile's loop
+  # costs a fifth of its speed.
+  if(highway_target STREQUAL HWY_AVX3)
+    target_compile_options(attnkit_kernels_${name} PRIVATE
+      $<$<CXX_COMPILER_ID:GNU>:-Wa$<COMMA>>-mbranches-within-32B-boundaries)
+  endif()
   target_sources(${owner} PRIVATE $<TARGET_OBJECTS:attnkit_kernels_${name}>)
 endfunction()
 
