@@ -55,9 +55,10 @@ ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& block
   }
   ThinReading reading = source.in_pairs ? groups_in_pairs(source, blocking)
                                         : ThinReading{kDotGroup, blocking.value_group};
-  // One f32 row along one head does little but load, and most hardware follows that by itself.
+  // One f32 row along one head does little but load. Zen 3 follows that by itself, but the servers
+  // with 32 registers do not.
   const bool plain = source.heads == 1 && source.gapless && source.type == DType::f32;
-  if (rows == 1 && plain && !machine.wide_zen) return reading;
+  if (rows == 1 && plain && machine.tile_rows <= 6) return reading;
   // A longer lead would crowd the L1 cache.
   const Index lead = (machine.wide_zen ? 10240 : 3072) / std::max(source.bytes, kCacheLine);
   const auto lead_of = [&](Index group) {
