@@ -16,5 +16,7 @@ if(ATTNKIT_ONEDNN)
   set_source_files_properties(backends.cc PROPERTIES COMPILE_DEFINITIONS ATTNKIT_ONEDNN)
 endif()
 
-# CLI11's templates take long to optimise, and run once.
+# Parsing and printing take long to optimise, and run once. CLI11's templates take longest.
+target_compile_options(attnkit_formats PRIVATE -O1)
+target_compile_options(attnkit_cli PRIVATE -O1)
 set_source_files_properties(arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
