@@ -55,8 +55,8 @@ ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& block
   }
   ThinReading reading = source.in_pairs ? groups_in_pairs(source, blocking)
                                         : ThinReading{kDotGroup, blocking.value_group};
-  // One f32 row along one head does little but load. Zen 3 follows that by itself, but the servers
-  // with 32 registers do not.
+  // One f32 row along one head does little but load. Zen 3 follows that by itself, but cores
+  // with AVX-512 do not.
   const bool plain = source.heads == 1 && source.gapless && source.type == DType::f32;
   if (rows == 1 && plain && machine.tile_rows <= 6) return reading;
   // A longer lead would crowd the L1 cache.

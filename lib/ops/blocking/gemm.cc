@@ -31,19 +31,22 @@ bool rows_share_sets(const GemmShape& shape) {
   return shape.f32_stride > 0 && shape.f32_stride % 4096 == 0;
 }
 
-// Up to so many rows, Zen 5's tiles lose less by reading any f32 operand in place than by packing.
-bool zen_tiles_read_in_place(const GemmShape& shape, const Machine& machine) {
-  if (!machine.wide_zen || shape.f32_stride == 0 || !is_past_l2(shape)) return false;
+// Up to so many rows, tall tiles lose less by reading any f32 operand in place than by packing.
+bool tiles_read_in_place(const GemmShape& shape, const Machine& machine) {
+  if (shape.f32_stride == 0 || !is_past_l2(shape)) return false;
+  if (!machine.wide_zen) return is_wide_intel(machine) && shape.m <= 36;
   if (!rows_share_sets(shape)) return shape.m <= 96;
   return shape.m <= (is_large(shape) ? 40 : least_packing_rows(machine.tile_rows) - 1);
 }
 
 // Whether tiles would have too little arithmetic to hide the wait for the left operand.
-bool waits_for_left(const GemmShape& shape) {
+bool waits_for_left(const GemmShape& shape, const Machine& machine) {
   const Index k = shape.k;
-  if (shape.left_by_columns || shape.m < 1024 || shape.n > (k <= 128 ? 256 : 128)) return false;
+  const bool slow_cache = is_wide_intel(machine);
+  const Index most_columns = k <= 128 || slow_cache ? 256 : 128;
+  if (shape.left_by_columns || shape.m < 1024 || shape.n > most_columns) return false;
   // The output crowds it out of the caches too, but very shallow slices do not repay their set-up.
-  return product_of(shape.batch, shape.m, k < 64 ? k : k + shape.n) > 1 << 22;
+  return product_of(shape.batch, shape.m, k < 64 ? k : k + shape.n) > 1 << (slow_cache ? 19 : 22);
 }
 
 // The same for the output, if they wrote it one panel's width at a time.
@@ -56,18 +59,20 @@ bool waits_for_output(const GemmShape& shape) {
 
 Packing packing_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (shape.f32_stride == 0 || plan.scans) return Packing::beforehand;
-  if (zen_tiles_read_in_place(shape, machine)) return Packing::never;
-  // A tall tile that waits while it packs holds up too much of a short product.
-  if (waits_for_memory(shape) && machine.tile_rows > 6) return Packing::beforehand;
+  if (tiles_read_in_place(shape, machine)) return Packing::never;
   // Tiles go over the rows where they lie at full speed, if those stay in L2 and share pages.
   const bool close = shape.f32_stride < 4096 && !is_past_l2(shape);
   return close && shape.m <= 6 * machine.tile_rows ? Packing::never : Packing::in_first_tile;
 }
 
-// Zen 5's tiles win from very few rows, if their operand's rows run across the lanes.
-std::optional<Index> most_mixed_rows_on_zen(const GemmShape& shape, const Machine& machine) {
+// Tall tiles win from very few rows, if their operand's rows run across the lanes.
+std::optional<Index> most_rows_to_mix(const GemmShape& shape, const Machine& machine) {
   // A last panel that is not whole has to be packed, which a narrow product does not repay.
   if (shape.n % machine.panel_width != 0 && shape.n < 200) return std::nullopt;
+  if (!machine.wide_zen) {
+    if (!tiles_read_in_place(shape, machine)) return std::nullopt;
+    return is_large(shape) ? 12 : 7;
+  }
   if (shape.in_bf16) return is_large(shape) ? 12 : 7;
   if (shape.f32_stride == 0) return kMostThinRows;  // tiles would have to pack it first
   if (is_past_l2(shape)) return rows_share_sets(shape) ? 8 : 6;
@@ -77,8 +82,7 @@ std::optional<Index> most_mixed_rows_on_zen(const GemmShape& shape, const Machin
 // Up to here, tiles would not repay their way of reading the right operand.
 Index most_thin_rows(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
   if (shape.right == RightLayout::across) {
-    const auto on_zen = machine.wide_zen ? most_mixed_rows_on_zen(shape, machine) : std::nullopt;
-    if (on_zen) return *on_zen;
+    if (const auto most = most_rows_to_mix(shape, machine)) return *most;
     if (shape.in_bf16 || is_large(shape)) return 16;
     if (plan.packing == Packing::beforehand) return kMostThinRows;
     return plan.packing == Packing::never ? machine.tile_rows + 1
@@ -113,17 +117,17 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
     }
     return shape.k <= kThinMixDepth ? kThinMixDepth : shareable_block(shape.k, kThinMixDepth);
   }
-  if (!is_large(shape) || plan.packing != Packing::in_first_tile || shape.m > 64) {
-    return kDepthBlock;
-  }
+  const bool in_place = is_wide_intel(machine) && tiles_read_in_place(shape, machine);
+  const bool packs = is_large(shape) && plan.packing == Packing::in_first_tile && shape.m <= 64;
+  if (!in_place && !packs) return kDepthBlock;
   // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
   // Adding up the blocks is a run of additions too, so a great depth needs longer ones.
-  const Index least = shape.m <= 8 ? 32 : waits_for_memory(shape) ? 64 : 128;
+  const Index least = shape.m <= 8 ? 32 : in_place || waits_for_memory(shape) ? 64 : 128;
   return std::clamp(even_size(shape.k, kDepthBlock, kDepthUnit), least, kDepthBlock);
 }
 
 bool prefetches_columns(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
-  if (!plan.thin) return !plan.scans && zen_tiles_read_in_place(shape, machine);
+  if (!plan.thin) return !plan.scans && tiles_read_in_place(shape, machine);
   if (!machine.wide_zen || shape.right != RightLayout::across || shape.n < 256) return false;
   const bool f32 = shape.f32_stride > 0;
   if (shape.m > (f32 ? kThinRowsOnePass : kStreamedDotRows)) return is_past_l2(shape);
@@ -255,7 +259,8 @@ DepthSpans spans_for(const GemmShape& shape) {
 }
 
 GemmPlan plan_gemm(const GemmShape& shape, const Machine& machine) {
-  GemmPlan plan{.from_memory = comes_from_memory(shape), .prefetches_left = waits_for_left(shape)};
+  GemmPlan plan{.from_memory = comes_from_memory(shape),
+                .prefetches_left = waits_for_left(shape, machine)};
   plan.scans = plan.prefetches_left || waits_for_output(shape);
   plan.packing = packing_for(shape, plan, machine);
   plan.thin = shape.m <= most_thin_rows(shape, plan, machine);

@@ -23,6 +23,12 @@ struct Machine {
   bool writes_part_panels = false;
 };
 
+// Intel's cores with AVX-512, whose last level of cache is little quicker than memory. Arm's take
+// the same choices, untimed.
+constexpr bool is_wide_intel(const Machine& machine) {
+  return machine.tile_rows > 6 && !machine.wide_zen;
+}
+
 Machine machine_of(const BackendSetup& setup);
 
 // The longest run of additions into one register. Longer ones lose accuracy, and a panel this deep
