@@ -50,6 +50,11 @@ class StridedCursor {
   HWY_INLINE void read(V& low, V& high) {
     low = load(f32_row<kStep>());
     high = load(f32_row<kStep>() + lanes());
+    // Intel's L1 prefetcher does not follow such strides. A longer lead crowds rows that alias.
+    if constexpr (HWY_TARGET == HWY_AVX3) {
+      prefetch(at_ + 4 * stride_);
+      prefetch(at_ + 4 * stride_ + kCacheLine);
+    }
     at_ = opaque(at_ + stride_);
   }
   template <int kStep>

@@ -171,6 +171,10 @@ Index lead_in_order(const GemmShape& shape) {
 }
 
 Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& machine) {
+  // Intel's hardware does not keep up with streams that several rows mix, even from its last level.
+  const bool mixes_streams = plan.streams > 0 && shape.right == RightLayout::across && shape.m > 2;
+  const bool past_l2 = plan.from_memory || is_past_l2(shape);
+  if (is_wide_intel(machine) && mixes_streams && past_l2) return kStreams;
   if (!plan.from_memory) return 0;
   if (plan.streams == 0) return plan.thin ? lead_in_order(shape) : 0;
   if (shape.right == RightLayout::along) {
@@ -185,9 +189,10 @@ Index lead_for(const GemmShape& shape, const GemmPlan& plan, const Machine& mach
   return shape.m >= 8 && past_caches ? kStreams : 0;
 }
 
-// Zen 5 reads one stream fastest.
+// Cores with AVX-512 read one stream fastest.
 Index panel_lead_for(const GemmShape& shape, const Machine& machine) {
-  if (!machine.wide_zen || shape.right != RightLayout::packed) return 0;
+  if (shape.right != RightLayout::packed) return 0;
+  if (!machine.wide_zen) return is_wide_intel(machine) ? 3072 : 0;
   return is_very_large(shape) ? 16384 : 8192;
 }
 
