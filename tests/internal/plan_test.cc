@@ -284,7 +284,7 @@ TEST_CASE("plan: two threads get equal parts of a shared depth, and of an odd ba
   }
 }
 
-TEST_CASE("plan: a few tall tiles get an operand from memory packed for them") {
+TEST_CASE("plan: a few tall tiles read an operand in place, and more pack it as they go") {
   const auto packing = [](Index rows, Index side, const Machine& machine) {
     return plan_gemm({1, rows, side, side, RightLayout::across, false, 4 * side}, machine).packing;
   };
@@ -292,15 +292,15 @@ TEST_CASE("plan: a few tall tiles get an operand from memory packed for them") {
   Machine wide_zen = tall_tiles;
   wide_zen.wide_zen = true;
   for (const Index rows : {17, 36}) {
-    CHECK(packing(rows, 4096, tall_tiles) == Packing::beforehand);
+    CHECK(packing(rows, 4096, tall_tiles) == Packing::never);
     CHECK(packing(rows, 4096, short_tiles) == Packing::in_first_tile);
     CHECK(packing(rows, 4096, wide_zen) == Packing::never);
-    CHECK(packing(rows, 768, tall_tiles) == Packing::in_first_tile);
+    CHECK(packing(rows, 768, tall_tiles) == Packing::never);
   }
   CHECK(packing(37, 4096, tall_tiles) == Packing::in_first_tile);
 }
 
-TEST_CASE("plan: only a wide Zen prefetches columns, and then nothing else") {
+TEST_CASE("plan: a wide Zen prefetches columns and nothing else; Intel does so for a few tiles") {
   Machine wide_zen = kMachines[1];
   wide_zen.wide_zen = true;
   for (const Index rows : {1, 4, 5, 8, 9, 30, 64}) {
@@ -311,7 +311,8 @@ TEST_CASE("plan: only a wide Zen prefetches columns, and then nothing else") {
     CHECK((plan.thin || plan.packing == Packing::never));
     CHECK_FALSE(plan.prefetches);
     CHECK(plan.streams == 0);
-    for (const Machine& other : kMachines) CHECK_FALSE(plan_gemm(shape, other).prefetches_columns);
+    CHECK_FALSE(plan_gemm(shape, kMachines[0]).prefetches_columns);
+    CHECK(plan_gemm(shape, kMachines[1]).prefetches_columns == (rows == 30));
   }
 }
 
