@@ -90,7 +90,7 @@ SequenceBlocking block_sequence(const SequenceShape& shape, const Machine& machi
   // Long blocks spread the cost of rescaling the sums; wide heads need short ones to stay in L2.
   // CPUs with 32 registers have a larger one.
   const Index in_l2 =
-      (machine.tile_rows > 6 ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
+      (has_many_registers(machine) ? 131072 : 49152) / std::max<Index>(shape.dim + shape.v_dim, 1);
   blocking.key_block = std::clamp<Index>(round_down(in_l2, kDepthUnit), kShortestKeyBlock,
                                          shape.short_blocks ? 128 : 256);
   if (shape.f32_output) shorten_runs(shape, blocking);

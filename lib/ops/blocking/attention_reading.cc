@@ -58,7 +58,7 @@ ThinReading plan_reading(const ThinSource& source, const SequenceBlocking& block
   // One f32 row along one head does little but load. Zen 3 follows that by itself, but cores
   // with AVX-512 do not.
   const bool plain = source.heads == 1 && source.gapless && source.type == DType::f32;
-  if (rows == 1 && plain && machine.tile_rows <= 6) return reading;
+  if (rows == 1 && plain && !has_many_registers(machine)) return reading;
   // A longer lead would crowd the L1 cache.
   const Index lead = (machine.wide_zen ? 10240 : 3072) / std::max(source.bytes, kCacheLine);
   const auto lead_of = [&](Index group) {

@@ -21,11 +21,6 @@ bool comes_from_memory(const GemmShape& shape) {
   return is_large(shape) || product_of(shape.batch, shape.n, shape.k) > 1 << 21;
 }
 
-// Whether tiles would have too little arithmetic to hide the wait for an f32 operand.
-bool waits_for_memory(const GemmShape& shape) {
-  return shape.f32_stride > 0 && is_large(shape) && shape.m <= 36;
-}
-
 // Whether each row of an f32 operand starts at the same place in its page, and so in the L1 cache.
 bool rows_share_sets(const GemmShape& shape) {
   return shape.f32_stride > 0 && shape.f32_stride % 4096 == 0;
@@ -122,7 +117,7 @@ Index depth_block_for(const GemmShape& shape, const GemmPlan& plan, const Machin
   if (!in_place && !packs) return kDepthBlock;
   // Each step of depth is a stream from memory, and at some strides only 64 of them stay in L2.
   // Adding up the blocks is a run of additions too, so a great depth needs longer ones.
-  const Index least = shape.m <= 8 ? 32 : in_place || waits_for_memory(shape) ? 64 : 128;
+  const Index least = shape.m <= 8 ? 32 : shape.m <= 36 ? 64 : 128;
   return std::clamp(even_size(shape.k, kDepthBlock, kDepthUnit), least, kDepthBlock);
 }
 

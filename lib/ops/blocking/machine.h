@@ -23,10 +23,12 @@ struct Machine {
   bool writes_part_panels = false;
 };
 
+constexpr bool has_many_registers(const Machine& machine) { return machine.tile_rows > 6; }
+
 // Intel's cores with AVX-512, whose last level of cache is little quicker than memory. Arm's take
 // the same choices, untimed.
 constexpr bool is_wide_intel(const Machine& machine) {
-  return machine.tile_rows > 6 && !machine.wide_zen;
+  return has_many_registers(machine) && !machine.wide_zen;
 }
 
 Machine machine_of(const BackendSetup& setup);
